@@ -1,0 +1,1 @@
+//! berthd, the first process of a machine.

@@ -1,0 +1,112 @@
+//! The server's settings, checked and complete.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use secrecy::SecretString;
+
+/// All that a server needs to start.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Absolute, existing, and locked by the caller.
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    /// Absent when every machine's tunnel is a unix socket.
+    pub gateway_listen: Option<SocketAddr>,
+    pub operator_key: SecretString,
+    /// Random text, from which the key that encrypts the store's secrets is derived.
+    pub encryption_key: SecretString,
+    pub database: Database,
+    pub runtime: RuntimeSettings,
+    pub forge: ForgeSettings,
+    pub push_interval: Duration,
+    /// The most that one project may have waiting in the outbox, in bytes.
+    pub outbox_limit: u64,
+    pub limits: Limits,
+}
+
+/// The operator's limits on a project's life. `None` is never.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// For a project that names none.
+    pub idle_timeout: Option<Duration>,
+    /// For a project that names none.
+    pub max_lifetime: Option<Duration>,
+    pub blocked_limit: Option<Duration>,
+    /// How long a new machine's daemon may take to connect.
+    pub start_timeout: Duration,
+    /// How long a close puts up with a silent forge or machine before it is `blocked`.
+    pub close_patience: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub enum Database {
+    Sqlite(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(SecretString),
+}
+
+#[derive(Debug, Clone)]
+pub enum RuntimeSettings {
+    Local(LocalRuntime),
+    Kubernetes(KubernetesRuntime),
+}
+
+#[derive(Debug, Clone)]
+pub struct LocalRuntime {
+    /// Hidden from machines. They live in its `machines` directory.
+    pub data_dir: PathBuf,
+    /// The `berthd` program.
+    pub daemon: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub struct KubernetesRuntime {
+    pub namespace: String,
+    pub image: String,
+    /// How machines reach the gateway: `ws://HOST:PORT`.
+    pub gateway_url: String,
+    /// A machine's CPU limit, as a Kubernetes quantity.
+    pub cpu: String,
+    /// A machine's memory limit, as a Kubernetes quantity.
+    pub memory: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum ForgeSettings {
+    /// Bare repositories in this directory.
+    Local(PathBuf),
+    GitHub(GitHubForge),
+    Gitea(GiteaForge),
+}
+
+#[derive(Debug, Clone)]
+pub struct GitHubForge {
+    /// The API's base, such as `https://api.github.com` or `https://HOST/api/v3`.
+    pub url: url::Url,
+    pub auth: GitHubAuth,
+    /// Absent for the token's own account.
+    pub organisation: Option<String>,
+    /// Leave GitHub Actions on in new repositories.
+    pub actions: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum GitHubAuth {
+    Token(SecretString),
+    /// `key` is the App's private key in PEM.
+    App {
+        id: u64,
+        key: SecretString,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub struct GiteaForge {
+    /// The API's base, `https://HOST/api/v1`. The server's own address will do too.
+    pub url: url::Url,
+    pub token: SecretString,
+    /// Absent for the token's own account.
+    pub organisation: Option<String>,
+    /// Leave Actions on in new repositories.
+    pub actions: bool,
+}

@@ -1,0 +1,107 @@
+//! Where repositories live. A forge makes and describes them; pushing is git's work, not its own.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+/// A host of git repositories. No call sleeps or retries: each fails quickly, and says when to
+/// come back. None deletes a repository.
+#[async_trait]
+pub trait Forge: Send + Sync {
+    /// Creates an empty private repository, marked as this project's. Calling it again, also after
+    /// a lost reply, gives the same one; a repository that lacks the marker is never adopted.
+    ///
+    /// `name` is 1 to 100 of `a-z0-9-`. `marker` is one line of at most 200 ASCII characters.
+    async fn create(&self, name: &str, marker: &str) -> Result<Repository, ForgeError>;
+
+    /// The repository as it is now, followed by its id through a rename. Another one that has
+    /// taken its name is [`Trouble::Missing`].
+    async fn inspect(&self, known: &Repository) -> Result<Repository, ForgeError>;
+
+    /// What git needs to fetch from and push to the repository for the next ten minutes.
+    async fn credential(&self, repository: &Repository) -> Result<Option<Credential>, ForgeError>;
+
+    /// Checks, changing nothing, that repositories can be created, and says where they would go.
+    async fn check(&self) -> Result<String, ForgeError>;
+}
+
+/// A repository as the forge describes it. The store keeps it as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repository {
+    /// The forge's own id, which a rename does not change.
+    pub id: String,
+    pub full_name: String,
+    pub url: String,
+    /// `https://`, `http://` or `file://`, with no credential in it.
+    pub clone_url: String,
+    pub private: bool,
+    pub archived: bool,
+}
+
+/// For HTTP Basic authentication.
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub user: String,
+    pub password: SecretString,
+}
+
+/// Why a forge did not do what was asked.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{detail}")]
+pub struct ForgeError {
+    pub trouble: Trouble,
+    /// The cause and the remedy, for the project's owner. It holds no secret.
+    pub detail: String,
+    /// How long the forge wants to be left alone.
+    pub retry_after: Option<Duration>,
+    /// The files that the forge named.
+    pub paths: Vec<String>,
+}
+
+impl ForgeError {
+    pub fn new(trouble: Trouble, detail: impl Into<String>) -> Self {
+        Self { trouble, detail: detail.into(), retry_after: None, paths: Vec::new() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trouble {
+    /// No answer, a time-out, a server error or an answer that makes no sense.
+    Unavailable,
+    /// A rate limit, or the throttle on creating repositories.
+    RateLimited,
+    /// The credential is wrong, expired or revoked.
+    Unauthorized,
+    /// The credential lacks a permission.
+    Forbidden,
+    /// The name belongs to a repository that is not this project's.
+    NameTaken,
+    /// Deleted, replaced, out of the credential's reach, or too new to be seen.
+    Missing,
+    Public,
+    Archived,
+    /// A push was refused because of the branch that it would move.
+    Protected,
+    /// A push was refused because of what is in it: a secret, a workflow, a huge or malformed object.
+    ContentRefused,
+}
+
+impl Trouble {
+    /// The stable `code` that the API shows.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Unavailable => "forge_unavailable",
+            Self::RateLimited => "forge_rate_limited",
+            Self::Unauthorized => "forge_unauthorized",
+            Self::Forbidden => "forge_forbidden",
+            Self::NameTaken => "repository_name_taken",
+            Self::Missing => "repository_missing",
+            Self::Public => "repository_public",
+            Self::Archived => "repository_archived",
+            Self::Protected => "branch_protected",
+            Self::ContentRefused => "content_refused",
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Where machines run. A runtime knows machines by their id, and nothing of projects.
+
+use async_trait::async_trait;
+use berth_protocol::{MachineId, api::Fault};
+use secrecy::SecretString;
+use tokio::{net::UnixStream, sync::mpsc};
+
+/// Something that runs isolated machines. They outlive this value and this process, and a runtime
+/// that is made later with the same settings and installation adopts them.
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// What new machines are started from.
+    fn image(&self) -> String;
+
+    /// Makes the machine and starts its daemon, without waiting for it. The key reaches the machine
+    /// as a file. After a failure, or a crash halfway, [`Runtime::destroy`] removes what was made.
+    async fn create(&self, machine: &MachineId, key: &SecretString) -> Result<(), RuntimeError>;
+
+    /// Starts a machine that is [`Observed::Stopped`] again, with its files.
+    async fn restart(&self, machine: &MachineId) -> Result<(), RuntimeError>;
+
+    async fn observe(&self, machine: &MachineId) -> Observed;
+
+    /// Ends the machine's processes without grace and removes its disk and key. It returns once
+    /// they are gone, which they may be already.
+    async fn destroy(&self, machine: &MachineId) -> Result<(), RuntimeError>;
+
+    /// Every machine of this installation of which anything is left.
+    async fn list(&self) -> Result<Vec<MachineId>, RuntimeError>;
+}
+
+/// What ties a runtime to its orchestrator.
+#[derive(Debug, Clone)]
+pub struct Wiring {
+    /// 20 hexadecimal digits that tell this installation's machines from those of another.
+    pub installation: String,
+    /// Takes each machine whose [`Observed`] may have changed.
+    pub changed: mpsc::UnboundedSender<MachineId>,
+    /// Takes each connection to a machine's own socket, on a runtime whose tunnels are unix sockets.
+    pub connections: mpsc::Sender<UnixStream>,
+}
+
+/// What a runtime can say about a machine.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Observed {
+    /// The runtime did not answer. This never means gone.
+    Unknown(Fault),
+    /// Its disk is certainly gone, or was never made.
+    Gone,
+    /// Its disk is there, but nothing runs until it is restarted.
+    Stopped,
+    /// It is on its way up, for the first time or after a crash, perhaps held up by something.
+    Pending(Option<Fault>),
+    /// Its daemon does not run, and will not without a person: its image cannot be pulled, say.
+    Stuck(Fault),
+    Up,
+}
+
+/// Why a runtime did not do what was asked. The fault names the cause and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum RuntimeError {
+    /// Trying again may help.
+    #[error("{0}")]
+    Unavailable(Fault),
+    /// Someone has to mend something first.
+    #[error("{0}")]
+    Refused(Fault),
+}
+
+/// One prerequisite, as `berth doctor` reports it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// What was checked, such as `bubblewrap`.
+    pub name: &'static str,
+    pub verdict: Verdict,
+    /// What was found, and how to mend it if it needs that.
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Ok,
+    /// Berth works, with less than it could have.
+    Warning,
+    Failed,
+}

@@ -1,0 +1,25 @@
+//! The bodies of the public HTTP API.
+//!
+//! A later release may add a field or an enum's value. So the types are `non_exhaustive` where a
+//! program builds or matches them, and each enum reads a value that it does not know as `Unknown`.
+
+mod exec;
+mod problem;
+mod project;
+
+pub use exec::{ExecExit, ExecOutput, ExecRequest, ExecResult};
+pub use problem::{Fault, Problem};
+pub use project::{
+    Checkpoint, CloseProject, CreateProject, DesiredState, Force, LeftOut, LeftOutReason, Machine, Project,
+    ProjectState, Receipt, Repository, Saved, UpdateProject,
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// One page of a list.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `?cursor=` for the next page. Null on the last.
+    pub next_cursor: Option<String>,
+}

@@ -1,0 +1,260 @@
+//! The messages between a machine's daemon and the gateway.
+//!
+//! After [`Hello`] and [`Greeting`], either side opens a stream for each call. The first message on
+//! a stream is a [`ToDaemon`] or a [`ToGateway`], which says what follows. A daemon may be older or
+//! newer than its orchestrator, so unknown fields are ignored and a new field needs a default.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CommitId, MachineId,
+    api::{Fault, LeftOut},
+    history::GitState,
+};
+
+/// The WebSocket subprotocol, which carries the version.
+pub const SUBPROTOCOL: &str = "berth.tunnel.v1";
+/// The most entries in an [`Omissions`].
+pub const MAX_LEFT_OUT: usize = 200;
+/// The longest path in an [`Omissions`], in bytes. A longer one is cut.
+pub const MAX_LEFT_OUT_PATH_BYTES: usize = 1024;
+
+/// The daemon's first message.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Hello {
+    pub machine: MachineId,
+    pub key: String,
+}
+
+impl fmt::Debug for Hello {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hello").field("machine", &self.machine).finish_non_exhaustive()
+    }
+}
+
+/// The answer to [`Hello`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Greeting {
+    Welcome,
+    Refused { detail: String },
+}
+
+/// The first message on a stream that the gateway opens.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToDaemon {
+    /// Opened once on each connection, and lasts as long. The gateway sends an [`Assignment`] at
+    /// once and on each change; the daemon sends a [`Status`] at once and on each change.
+    Control,
+    /// The daemon answers with [`ExecEvent`]s. The gateway may send a [`Cancel`]. A stream that
+    /// merely breaks leaves the command running, so that it outlives a restart of the orchestrator.
+    Exec(Exec),
+    /// Scan everything and upload what is new. The daemon answers with a [`CheckpointReply`] once
+    /// the gateway has accepted the uploads, or one of them has failed.
+    Checkpoint {
+        /// Present for a close: first refuse every [`Exec`] whose generation is at most this one,
+        /// then stop every other process in the machine, and trust no cached file hash.
+        seal: Option<i64>,
+    },
+}
+
+/// What the machine is for.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// The environment of every command. It never applies to the daemon's own use of git.
+    pub env: BTreeMap<String, String>,
+    /// Run once in the machine's life, after the workspace is restored.
+    pub setup: Option<Vec<String>>,
+}
+
+/// How far the machine is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub phase: Phase,
+    /// Why a restore waits (`Restoring`), why setup failed (`Ready`) or what is broken (`Broken`).
+    pub trouble: Option<Fault>,
+    /// Why checkpoints fail, while they do.
+    pub save_error: Option<Fault>,
+    /// As of the last scan. Absent until this daemon has made one.
+    pub omissions: Option<Omissions>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// No assignment has arrived since the daemon started.
+    #[default]
+    Blank,
+    Restoring,
+    SettingUp,
+    /// Takes commands. A failed setup ends here too, so that someone can look into it.
+    Ready,
+    /// The workspace could not be restored, and trying again would not help.
+    Broken,
+}
+
+/// What a checkpoint lacks. Entries that block a close come first, so that cutting never hides them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Omissions {
+    pub left_out: Vec<LeftOut>,
+    pub truncated: bool,
+}
+
+impl Omissions {
+    /// Orders the entries and cuts them to the limits.
+    pub fn new(mut left_out: Vec<LeftOut>) -> Self {
+        left_out.sort_by(|a, b| (!a.reason.blocks(), &a.path).cmp(&(!b.reason.blocks(), &b.path)));
+        let truncated = left_out.len() > MAX_LEFT_OUT;
+        left_out.truncate(MAX_LEFT_OUT);
+        for entry in &mut left_out {
+            entry.path.truncate(entry.path.floor_char_boundary(MAX_LEFT_OUT_PATH_BYTES));
+        }
+        Self { left_out, truncated }
+    }
+
+    /// The entries that the owner would miss.
+    pub fn blocking(&self) -> impl Iterator<Item = &LeftOut> {
+        self.left_out.iter().filter(|entry| entry.reason.blocks())
+    }
+}
+
+/// A command to run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Exec {
+    /// The project's generation when the API admitted the command.
+    pub generation: i64,
+    pub command: Vec<String>,
+    /// Relative to the workspace, unless absolute.
+    pub cwd: Option<String>,
+    /// On top of the assignment's.
+    pub env: BTreeMap<String, String>,
+    pub stdin: Option<String>,
+    /// After this long, the command's process group is killed.
+    pub timeout_seconds: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ExecEvent {
+    /// First, if the command runs. A program that is missing or not executable counts as run: it
+    /// says so on standard error and exits with 127 or 126, as in a shell.
+    Started,
+    /// First and last, if it does not: `project_not_running`, `invalid_cwd` or `too_many_commands`.
+    Rejected { fault: Fault },
+    /// One frame of bytes follows.
+    Stdout,
+    /// One frame of bytes follows.
+    Stderr,
+    /// Last. A command that a signal ended has the code 128 + the signal's number.
+    Exited { exit_code: i32, timed_out: bool },
+}
+
+/// Kills the command's process group.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Cancel {}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum CheckpointReply {
+    /// The files are in the outbox. A history that could not be saved is among the omissions.
+    Saved {
+        checkpoint: CommitId,
+        history: Option<CommitId>,
+        omissions: Omissions,
+    },
+    Failed {
+        fault: Fault,
+    },
+}
+
+/// The first message on a stream that the daemon opens.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToGateway {
+    /// The gateway answers with an [`UploadReply`]. After [`UploadReply::Send`] the daemon sends
+    /// the pack as a body, and the gateway answers once more. One upload runs at a time.
+    Upload(Upload),
+    /// The gateway answers with a [`RestoreReply`]. Asking changes nothing, so it may be repeated.
+    Restore,
+}
+
+/// The two chains that a machine appends to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chain {
+    /// Becomes [`crate::history::AUTOSAVE_BRANCH`].
+    Files,
+    /// Becomes [`crate::history::HISTORY_BRANCH`].
+    History,
+}
+
+/// Moves a chain from `parent` to `commit`, which descends from it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    pub chain: Chain,
+    pub parent: Option<CommitId>,
+    pub commit: CommitId,
+    /// The size of the pack, which may be thin and may leave out what `parent` reaches. It must not
+    /// lean on the other chain, whose uploads the forge may refuse.
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum UploadReply {
+    Send,
+    /// The chain ends in `commit`, now or already.
+    Accepted,
+    /// The chain ends in `tip`, not in `parent`: commit the present state on `tip` and upload that.
+    Stale {
+        tip: Option<CommitId>,
+    },
+    /// Try again later.
+    Refused {
+        fault: Fault,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum RestoreReply {
+    /// A pack follows as a body. It holds all that `history` and `state` reach, and `checkpoint`
+    /// and `files` with their trees but perhaps without their ancestors.
+    Pack(Restore),
+    /// Try again later.
+    Unavailable { fault: Fault },
+}
+
+/// The workspace that a new machine starts with.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restore {
+    /// The end of [`Chain::Files`].
+    pub checkpoint: Option<CommitId>,
+    /// The end of [`Chain::History`].
+    pub history: Option<CommitId>,
+    /// The commit whose tree is to be the workspace: the checkpoint, or something newer.
+    pub files: CommitId,
+    /// The refs of the workspace's repository, whose index is to match its HEAD.
+    pub state: GitState,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::LeftOutReason;
+
+    #[test]
+    fn cutting_the_omissions_never_hides_one_that_blocks() {
+        let entry = |path: String, reason| LeftOut { path, reason };
+        let mut all: Vec<_> = (0..500).map(|n| entry(format!("{n}.log"), LeftOutReason::Ignored)).collect();
+        all.push(entry("語".repeat(1000), LeftOutReason::TooLarge));
+        let omissions = Omissions::new(all);
+        assert!(omissions.truncated);
+        assert_eq!(omissions.left_out.len(), MAX_LEFT_OUT);
+        let blocking: Vec<_> = omissions.blocking().collect();
+        assert_eq!(blocking, [&entry("語".repeat(341), LeftOutReason::TooLarge)]);
+    }
+}

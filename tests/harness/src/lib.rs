@@ -1,0 +1,1 @@
+//! Real servers for Berth's tests, and the stand-in for GitHub.

@@ -1,0 +1,1 @@
+//! One suite for each seam (forge, runtime, store), run on each of its implementations.

@@ -1,0 +1,1 @@
+//! The multiplexed WebSocket between a machine and the gateway.
