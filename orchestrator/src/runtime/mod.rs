@@ -1,5 +1,7 @@
 //! Where machines run. A runtime knows machines by their id, and nothing of projects.
 
+pub mod kubernetes;
+
 use async_trait::async_trait;
 use berth_protocol::{MachineId, api::Fault};
 use secrecy::SecretString;

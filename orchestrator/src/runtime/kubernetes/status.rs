@@ -1,0 +1,262 @@
+//! What a Pod's status says about its machine.
+
+use std::time::Duration;
+
+use berth_protocol::api::Fault;
+use k8s_openapi::{
+    api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition},
+    jiff::Timestamp,
+};
+
+use super::{KUBELET_PATIENCE, manifest::CONTAINER, request::quote};
+use crate::runtime::Observed;
+
+/// How a registry or a container runtime words trouble that passes. Anything else, such as an
+/// unknown name, a refused login, a host that does not exist or a closed port, needs a person.
+const PASSING_TROUBLE: &[&str] = &[
+    "bad gateway",
+    "connection reset",
+    "context canceled",
+    "deadline exceeded",
+    "gateway timeout",
+    "handshake timeout",
+    "i/o timeout",
+    "internal server error",
+    "is reserved for",
+    "qps exceeded",
+    "server misbehaving",
+    "service unavailable",
+    "temporary failure",
+    "timed out",
+    "too many requests",
+    "toomanyrequests",
+    "unexpected eof",
+];
+
+pub fn observe(pod: &Pod, now: Timestamp) -> Observed {
+    let Some(status) = &pod.status else { return Observed::Pending(None) };
+    match status.phase.as_deref() {
+        // The kubelet erases the emptyDirs of a Pod that has ended, though the object stays.
+        Some("Failed" | "Succeeded") => return Observed::Gone,
+        Some("Unknown") => return node_is_silent(pod),
+        _ => {}
+    }
+    if overdue(pod, now).is_some_and(|overdue| overdue > KUBELET_PATIENCE) {
+        return node_is_silent(pod);
+    }
+    let Some(container) = status.container_statuses.iter().flatten().find(|found| found.name == CONTAINER)
+    else {
+        return Observed::Pending(unmet(pod, "PodScheduled").map(unschedulable));
+    };
+    if container.state.as_ref().is_none_or(|state| state.running.is_none()) {
+        return not_running(image(pod), container);
+    }
+    // The control plane withdraws a Pod's readiness when its node falls silent, and leaves the
+    // containers' as the kubelet last reported it.
+    let withdrawn = unmet(pod, "Ready").is_some() && unmet(pod, "ContainersReady").is_none();
+    // A Pod that someone is deleting stays up: its daemon is using the grace period to save.
+    if withdrawn && pod.metadata.deletion_timestamp.is_none() { node_is_silent(pod) } else { Observed::Up }
+}
+
+/// How long ago the grace period of a deleted Pod ended.
+pub fn overdue(pod: &Pod, now: Timestamp) -> Option<Duration> {
+    now.duration_since(pod.metadata.deletion_timestamp.as_ref()?.0).try_into().ok()
+}
+
+fn not_running(image: &str, container: &ContainerStatus) -> Observed {
+    let state = container.state.as_ref();
+    let waiting = state.and_then(|state| state.waiting.as_ref());
+    let reason = waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default();
+    let message = waiting.and_then(|waiting| waiting.message.as_deref()).unwrap_or(reason);
+    let ended =
+        [state, container.last_state.as_ref()].into_iter().find_map(|state| state?.terminated.as_ref());
+    match (reason, ended) {
+        ("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "SignatureValidationFailed", _) => {
+            held_up(cannot_pull(image, message), message)
+        }
+        ("RegistryUnavailable" | "ImageInspectError", _) => {
+            Observed::Pending(Some(cannot_pull(image, message)))
+        }
+        ("InvalidImageName", _) => Observed::Stuck(Fault::new(
+            "image_unavailable",
+            format!("{image} is not an image's name: {}. Correct BERTH_IMAGE.", quote(message)),
+        )),
+        ("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError", _) => {
+            held_up(cannot_start(image, message), message)
+        }
+        (_, Some(ended)) if matches!(ended.reason.as_deref(), Some("StartError" | "ContainerCannotRun")) => {
+            let message = ended.message.as_deref().unwrap_or("the container runtime gave no reason");
+            held_up(cannot_start(image, message), message)
+        }
+        (_, Some(ended)) => Observed::Pending(Some(daemon_ended(image, ended))),
+        (_, None) => Observed::Pending(None),
+    }
+}
+
+fn held_up(fault: Fault, cause: &str) -> Observed {
+    let cause = cause.to_lowercase();
+    if PASSING_TROUBLE.iter().any(|words| cause.contains(words)) {
+        Observed::Pending(Some(fault))
+    } else {
+        Observed::Stuck(fault)
+    }
+}
+
+fn cannot_pull(image: &str, cause: &str) -> Fault {
+    let remedy = "Check BERTH_IMAGE, and that the nodes can reach its registry and may pull from it.";
+    Fault::new("image_unavailable", format!("The image {image} cannot be pulled: {}. {remedy}", quote(cause)))
+}
+
+fn cannot_start(image: &str, cause: &str) -> Fault {
+    let remedy = "A machine's image needs berthd and git on its PATH.";
+    Fault::new("image_unusable", format!("The image {image} cannot be started: {}. {remedy}", quote(cause)))
+}
+
+fn daemon_ended(image: &str, ended: &ContainerStateTerminated) -> Fault {
+    if ended.reason.as_deref() == Some("OOMKilled") {
+        return Fault::new(
+            "out_of_memory",
+            "The machine ran out of memory and is being restarted with its files. If this recurs, raise \
+             the machines' memory limit.",
+        );
+    }
+    let last_line = ended.message.as_deref().and_then(|log| log.trim_end().lines().next_back());
+    let said = last_line.map(|line| format!(" ({})", quote(line))).unwrap_or_default();
+    Fault::new(
+        "daemon_restarting",
+        format!(
+            "The daemon of the image {image} ended with status {}{said} and is being restarted. If this \
+             recurs, read the Pod's log.",
+            ended.exit_code
+        ),
+    )
+}
+
+fn unschedulable(condition: &PodCondition) -> Fault {
+    let cause = condition.message.as_deref().or(condition.reason.as_deref()).unwrap_or("no reason given");
+    let remedy = "Close other projects, add a node, or lower the machines' memory limit.";
+    Fault::new("unschedulable", format!("No node can take the machine yet: {}. {remedy}", quote(cause)))
+}
+
+fn node_is_silent(pod: &Pod) -> Observed {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or("of the machine");
+    Observed::Unknown(Fault::new(
+        "node_unreachable",
+        format!(
+            "The node {node} does not report. The machine is kept in case it comes back. If it never \
+             will, delete the Node, and the project gets a new machine from its last checkpoint."
+        ),
+    ))
+}
+
+fn unmet<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|condition| condition.type_ == kind && condition.status == "False")
+}
+
+fn image(pod: &Pod) -> &str {
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers
+        .find(|container| container.name == CONTAINER)
+        .and_then(|found| found.image.as_deref())
+        .unwrap_or("")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const NOW: &str = "2026-01-01T12:00:00Z";
+
+    #[track_caller]
+    fn check(deleted_at: Option<&str>, status: Value, expected: &str) -> String {
+        let pod = serde_json::from_value(json!({
+            "metadata": {"deletionTimestamp": deleted_at},
+            "spec": {"nodeName": "n1", "containers": [{"name": CONTAINER, "image": "example/machine:1"}]},
+            "status": status,
+        }));
+        let (summary, detail) = match observe(&pod.unwrap(), NOW.parse().unwrap()) {
+            Observed::Unknown(fault) => (format!("Unknown {}", fault.code), fault.detail),
+            Observed::Pending(Some(fault)) => (format!("Pending {}", fault.code), fault.detail),
+            Observed::Stuck(fault) => (format!("Stuck {}", fault.code), fault.detail),
+            plain => (format!("{plain:?}"), String::new()),
+        };
+        assert_eq!(summary, expected, "{detail}");
+        detail
+    }
+
+    fn with_container(state: Value, last_state: Value) -> Value {
+        json!({"phase": "Running", "containerStatuses": [{"name": CONTAINER, "state": state, "lastState": last_state}]})
+    }
+
+    fn running() -> Value {
+        with_container(json!({"running": {}}), json!({}))
+    }
+
+    #[test]
+    fn a_waiting_container_is_stuck_only_when_it_needs_a_person() {
+        for (reason, message, expected) in [
+            ("ErrImagePull", "failed to resolve reference: not found", "Stuck image_unavailable"),
+            ("ErrImagePull", "connect: connection refused", "Stuck image_unavailable"),
+            ("ImagePullBackOff", "ErrImagePull: 401 Unauthorized", "Stuck image_unavailable"),
+            ("InvalidImageName", "repository name must be lowercase", "Stuck image_unavailable"),
+            ("ErrImagePull", "429 Too Many Requests", "Pending image_unavailable"),
+            ("ErrImagePull", "pull QPS exceeded", "Pending image_unavailable"),
+            ("ImagePullBackOff", "ErrImagePull: dial tcp: i/o timeout", "Pending image_unavailable"),
+            ("RunContainerError", "executable file not found in $PATH", "Stuck image_unusable"),
+            ("CreateContainerError", "context deadline exceeded", "Pending image_unusable"),
+        ] {
+            let status =
+                with_container(json!({"waiting": {"reason": reason, "message": message}}), json!({}));
+            let detail = check(None, status, expected);
+            assert!(detail.contains("example/machine:1") && detail.contains(message), "{detail}");
+        }
+        check(
+            None,
+            with_container(json!({"waiting": {"reason": "ContainerCreating"}}), json!({})),
+            "Pending(None)",
+        );
+    }
+
+    #[test]
+    fn a_daemon_that_crashed_is_on_its_way_back_but_one_that_cannot_start_is_not() {
+        let after = |reason: &str, message: &str| {
+            let ended = json!({"terminated": {"exitCode": 1, "reason": reason, "message": message}});
+            with_container(json!({"waiting": {"reason": "CrashLoopBackOff"}}), ended)
+        };
+        assert!(
+            check(None, after("Error", "one\ntwo\n"), "Pending daemon_restarting").contains("status 1 (two)")
+        );
+        check(None, after("OOMKilled", ""), "Pending out_of_memory");
+        check(None, after("StartError", "executable file not found"), "Stuck image_unusable");
+    }
+
+    #[test]
+    fn a_pod_without_a_node_says_why() {
+        check(None, json!({"phase": "Pending"}), "Pending(None)");
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "message": "1 Insufficient memory."});
+        let detail =
+            check(None, json!({"phase": "Pending", "conditions": [condition]}), "Pending unschedulable");
+        assert!(detail.contains("Insufficient memory"));
+    }
+
+    #[test]
+    fn a_pod_is_gone_when_it_has_ended_and_not_while_it_is_being_deleted() {
+        check(None, running(), "Up");
+        check(Some("2026-01-01T12:01:00Z"), running(), "Up");
+        check(None, json!({"phase": "Failed", "reason": "Evicted"}), "Gone");
+        check(Some("2026-01-01T12:01:00Z"), json!({"phase": "Succeeded"}), "Gone");
+    }
+
+    #[test]
+    fn a_pod_on_a_silent_node_is_unknown() {
+        let mut withdrawn = running();
+        withdrawn["conditions"] =
+            json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
+        assert!(check(None, withdrawn, "Unknown node_unreachable").contains("n1"));
+        check(Some("2026-01-01T11:50:00Z"), running(), "Unknown node_unreachable");
+    }
+}
