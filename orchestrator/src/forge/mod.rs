@@ -1,10 +1,30 @@
 //! Where repositories live. A forge makes and describes them; pushing is git's work, not its own.
 
-use std::time::Duration;
+mod excerpt;
+mod gitea;
+mod github;
+mod hold;
+mod local;
+pub mod refusal;
+mod rest;
+
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+
+use crate::config::ForgeSettings;
+
+/// The forge that `settings` describe. Nothing is sent: [`Forge::check`] tries the credential.
+/// Call it within the Tokio runtime that will use the forge.
+pub fn connect(settings: &ForgeSettings) -> anyhow::Result<Arc<dyn Forge>> {
+    Ok(match settings {
+        ForgeSettings::Local(root) => Arc::new(local::Local::new(root)?),
+        ForgeSettings::GitHub(settings) => Arc::new(github::GitHub::new(settings)?),
+        ForgeSettings::Gitea(settings) => Arc::new(gitea::Gitea::new(settings)?),
+    })
+}
 
 /// A host of git repositories. No call sleeps or retries: each fails quickly, and says when to
 /// come back. None deletes a repository.
@@ -64,6 +84,25 @@ impl ForgeError {
     pub fn new(trouble: Trouble, detail: impl Into<String>) -> Self {
         Self { trouble, detail: detail.into(), retry_after: None, paths: Vec::new() }
     }
+
+    fn after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    fn name_taken(name: &str) -> Self {
+        let detail =
+            format!("The name {name} belongs to a repository that is not this project's. Rename that one.");
+        Self::new(Trouble::NameTaken, detail)
+    }
+
+    fn missing(known: &Repository) -> Self {
+        let detail = format!(
+            "The repository {} was deleted or replaced, or is out of the credential's reach. Restore it, or \
+             the credential's access to it.",
+            known.full_name
+        );
+        Self::new(Trouble::Missing, detail)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -104,4 +143,23 @@ impl Trouble {
             Self::ContentRefused => "content_refused",
         }
     }
+}
+
+/// Holds [`Forge::create`]'s caller to its terms. GitHub would silently alter any other name.
+fn check_request(name: &str, marker: &str) -> Result<(), ForgeError> {
+    let name_fits = (1..=100).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let marker_fits = marker.len() <= 200
+        && !marker.trim().is_empty()
+        && marker.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if name_fits && marker_fits {
+        return Ok(());
+    }
+    let detail = "A repository needs a name of 1 to 100 of a-z, 0-9 and '-', and a marker of 1 to 200 ASCII characters.";
+    Err(ForgeError::new(Trouble::Forbidden, detail))
+}
+
+/// Compares word by word, because a forge may tidy a description's spaces.
+fn is_marker(description: &str, marker: &str) -> bool {
+    description.split_whitespace().eq(marker.split_whitespace())
 }

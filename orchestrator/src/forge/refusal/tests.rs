@@ -1,0 +1,1 @@
+//! Refusals as git and the forges word them, and what each is taken to mean.
