@@ -1,11 +1,26 @@
 //! Where machines run. A runtime knows machines by their id, and nothing of projects.
 
 pub mod kubernetes;
+pub mod local;
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use berth_protocol::{MachineId, api::Fault};
 use secrecy::SecretString;
 use tokio::{net::UnixStream, sync::mpsc};
+
+use crate::config::RuntimeSettings;
+
+/// The runtime that the settings name, with the machines that it has adopted.
+pub async fn connect(settings: &RuntimeSettings, wiring: Wiring) -> anyhow::Result<Arc<dyn Runtime>> {
+    Ok(match settings {
+        RuntimeSettings::Local(settings) => Arc::new(local::Local::connect(settings, wiring).await?),
+        RuntimeSettings::Kubernetes(settings) => {
+            Arc::new(kubernetes::Kubernetes::connect(settings, wiring).await?)
+        }
+    })
+}
 
 /// Something that runs isolated machines. They outlive this value and this process, and a runtime
 /// that is made later with the same settings and installation adopts them.
