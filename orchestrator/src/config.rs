@@ -1,8 +1,21 @@
 //! The server's settings, checked and complete.
 
+pub mod parse;
+mod resolve;
+mod sources;
+pub mod table;
+#[cfg(test)]
+mod tests;
+
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use secrecy::SecretString;
+
+pub use self::{
+    resolve::LogFormat,
+    sources::Sources,
+    table::{Scope, flags},
+};
 
 /// All that a server needs to start.
 #[derive(Debug, Clone)]

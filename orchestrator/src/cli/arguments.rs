@@ -1,0 +1,169 @@
+//! The commands and their flags. Those of the settings come from the table in `config`.
+
+use std::env;
+
+use berth_client::{Force, ProjectState};
+use clap::{
+    Args, CommandFactory, Parser, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use clap_complete::Shell;
+
+use crate::config::{self, Scope, parse};
+
+/// Disposable machines for coding agents, whose work outlives them in a private repository
+#[derive(Parser)]
+#[command(name = "berth", version, after_help = "Try: berth run demo -- sh -c 'echo hi > hi.txt'")]
+pub struct Arguments {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run the server
+    Serve,
+    /// Open a project, run a command in it, close it and print the receipt
+    Run {
+        #[command(flatten)]
+        opening: Opening,
+        #[command(flatten)]
+        command: Command,
+    },
+    /// Give a project a machine, creating the project if it is new
+    Open {
+        #[command(flatten)]
+        opening: Opening,
+        /// Return without waiting for the machine
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// List the projects
+    List {
+        /// Only those in this state
+        #[arg(long, value_parser = state())]
+        state: Option<ProjectState>,
+    },
+    /// Show a project, and how much of its work is saved
+    Status {
+        /// The project's canvas id
+        canvas: String,
+    },
+    /// Run a command in an open project
+    Exec {
+        /// The project's canvas id
+        canvas: String,
+        /// Set a variable for this command; NAME alone passes on your own
+        #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+        env: Vec<Variable>,
+        #[command(flatten)]
+        command: Command,
+    },
+    /// Push a project's work a last time and destroy its machine
+    Close {
+        /// The project's canvas id
+        canvas: String,
+        /// Do not wait for the forge: keep_saved pushes the last checkpoint later, discard takes no last one
+        #[arg(long, value_name = "HOW", value_parser = force())]
+        force: Option<Force>,
+        /// Return without waiting for the receipt
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Check each prerequisite, and say how to mend it
+    Doctor,
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+}
+
+/// What a project is opened with. Each flag that is given changes the project for good.
+#[derive(Args)]
+pub struct Opening {
+    /// The project's canvas id
+    pub canvas: String,
+    /// The project's name [default: its canvas id]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Set a variable for all of the project's commands; NAME alone passes on your own
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub env: Vec<Variable>,
+    /// A shell command to run on each new machine, such as 'npm ci'
+    #[arg(long, value_name = "SCRIPT")]
+    pub setup: Option<String>,
+    /// Close after this long without activity, or never
+    #[arg(long = "idle-timeout", value_name = "DURATION", value_parser = limit_seconds)]
+    pub idle_timeout_seconds: Option<u64>,
+    /// Close this long after opening, or never
+    #[arg(long = "max-lifetime", value_name = "DURATION", value_parser = limit_seconds)]
+    pub max_lifetime_seconds: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Command {
+    /// The directory to run in [default: /workspace]
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<String>,
+    /// Kill the command after this long [default: 1h]
+    #[arg(long = "timeout", value_name = "DURATION", value_parser = seconds)]
+    pub timeout_seconds: Option<u64>,
+    /// Wait for standard input to end, however long it is silent
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
+    /// Leave standard input unread
+    #[arg(short = 'n', long, conflicts_with = "stdin")]
+    pub no_stdin: bool,
+    /// The program and its arguments, which no shell reads
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub argv: Vec<String>,
+}
+
+pub type Variable = (String, String);
+
+pub fn command() -> clap::Command {
+    Arguments::command().args(config::flags(Scope::Everywhere)).mut_subcommands(|action| {
+        match action.get_name() {
+            "serve" | "doctor" => action.args(config::flags(Scope::Server)),
+            "completions" => action,
+            _ => action.args(config::flags(Scope::Client)),
+        }
+    })
+}
+
+fn variable(text: &str) -> Result<Variable, String> {
+    match text.split_once('=') {
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => match env::var(text) {
+            Ok(value) => Ok((text.to_owned(), value)),
+            Err(_) => Err("no such variable is set here as text; export it, or write NAME=VALUE".to_owned()),
+        },
+    }
+}
+
+/// The API counts in whole seconds, and rounding down could turn a short limit into none.
+fn seconds(text: &str) -> Result<u64, String> {
+    parse::duration(text).map(|length| length.as_secs() + u64::from(length.subsec_nanos() > 0))
+}
+
+fn limit_seconds(text: &str) -> Result<u64, String> {
+    parse::limit(text)?.map_or(Ok(0), |_| seconds(text))
+}
+
+fn state() -> impl TypedValueParser<Value = ProjectState> {
+    PossibleValuesParser::new(ProjectState::ALL.iter().map(|state| state.as_str()))
+        .try_map(|word| ProjectState::named(&word).ok_or("not a state"))
+}
+
+fn force() -> impl TypedValueParser<Value = Force> {
+    PossibleValuesParser::new(["keep_saved", "discard"]).try_map(|word| serde_json::from_value(word.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_flag_of_a_command_collides_with_that_of_a_setting() {
+        super::command().debug_assert();
+    }
+}

@@ -1,0 +1,176 @@
+//! Projects and receipts, in words.
+
+use berth_client::{CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt, Repository};
+use console::{Alignment, measure_text_width, pad_str};
+use jiff::Timestamp;
+
+use super::terminal::clean;
+
+const PATHS_SHOWN: usize = 10;
+const WIDEST_COLUMN: usize = 60;
+
+/// The state, and the reason for it.
+pub fn headline(project: &Project) -> String {
+    let reason = project.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{} is {}{reason}", project.canvas_id, project.state)
+}
+
+/// All about a project.
+pub fn project(project: &Project) -> Vec<String> {
+    let mut lines = vec![format!("{} is {}", project.canvas_id, project.state)];
+    lines.extend(project.reason.iter().flat_map(|reason| fault("reason", reason)));
+    lines.extend((project.name != project.canvas_id).then(|| row("name", &project.name)));
+    lines.push(row("id", &project.id));
+    if let Some(machine) = &project.machine {
+        let link = if machine.connected { "connected" } else { "not connected" };
+        lines.push(row("machine", format_args!("{} ({}), {link}", machine.id, machine.image)));
+    }
+    lines.extend(project.closes_at.map(|at| row("closes", relative(at))));
+    lines.extend(project.repository.as_ref().map(|repository| row("repository", &repository.url)));
+    let saved = &project.saved;
+    lines.push(row("checkpoint", dated(saved.checkpoint.as_ref(), saved.checkpoint_at)));
+    lines.push(row("pushed", dated(saved.pushed.as_ref(), saved.pushed_at)));
+    lines.extend(saved.error.iter().flat_map(|error| fault("not saving", error)));
+    match &project.receipt {
+        Some(receipt) => lines.extend(self::receipt(receipt, project.repository.as_ref())),
+        None => lines.extend(left_out(&saved.left_out, saved.left_out_truncated)),
+    }
+    lines
+}
+
+/// How a close went: the receipt, or else the project as it is.
+pub fn outcome(project: &Project) -> Vec<String> {
+    let Some(receipt) = &project.receipt else { return self::project(project) };
+    let mut lines = vec![headline(project)];
+    lines.extend(project.saved.error.iter().flat_map(|error| fault("not pushed", error)));
+    lines.extend(self::receipt(receipt, project.repository.as_ref()));
+    lines
+}
+
+pub fn why_not_open(project: &Project) -> Option<String> {
+    let remedy = match project.state {
+        ProjectState::Running => return None,
+        ProjectState::Failed => "mend that and open it again; `berth doctor` checks the prerequisites",
+        _ => "it was closed while it opened, so open it again",
+    };
+    Some(format!("{}; {remedy}", headline(project)))
+}
+
+pub fn why_not_closed(project: &Project) -> Option<String> {
+    let remedy = match project.state {
+        ProjectState::Closed => return None,
+        ProjectState::Blocked => format!(
+            "its machine is kept, and a running server finishes the close once that is mended; \
+             `berth close {}` tries again now, and with `--force keep_saved` frees the machine regardless",
+            quoted(&project.canvas_id)
+        ),
+        _ => "it was opened again while it closed".to_owned(),
+    };
+    Some(format!("{}; {remedy}", headline(project)))
+}
+
+pub fn table(projects: &[Project]) -> Vec<String> {
+    let cells = projects.iter().map(|project| {
+        let pushed = project.saved.pushed_at.map_or("-".to_owned(), relative);
+        let repository = project.repository.as_ref().map_or("-", |repository| &repository.full_name);
+        let trouble =
+            project.saved.error.as_ref().or(project.reason.as_ref()).map_or("", |fault| &fault.code);
+        [&project.canvas_id, project.state.as_str(), &pushed, repository, trouble].map(clean)
+    });
+    let heading = ["CANVAS", "STATE", "PUSHED", "REPOSITORY", "REASON"].map(str::to_owned);
+    let rows: Vec<_> = [heading].into_iter().chain(cells).collect();
+    let widths: [usize; 5] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0).min(WIDEST_COLUMN)
+    });
+    let line = |row: &[String; 5]| {
+        let padded = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// One word of a shell command.
+pub fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@%+".contains(c)) {
+        return word.to_owned();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+fn receipt(receipt: &Receipt, repository: Option<&Repository>) -> Vec<String> {
+    let mut lines = Vec::new();
+    lines.extend(receipt.forced.map(|force| match force {
+        Force::KeepSaved => row("forced", "keep_saved: the last checkpoint is pushed when the forge allows"),
+        _ => row("forced", "discard: what was not checkpointed is gone"),
+    }));
+    lines.extend(
+        receipt.lost.then(|| row("lost", "the machine died first, and its last seconds of edits with it")),
+    );
+    lines.extend(left_out(&receipt.left_out, false));
+    match (&receipt.commit, &receipt.branch, repository) {
+        (Some(commit), Some(branch), Some(repository)) => {
+            let option =
+                if *branch == repository.branch { String::new() } else { format!("-b {} ", quoted(branch)) };
+            lines.push(row("commit", format_args!("{commit} on {branch}")));
+            lines.push(row("clone", format_args!("git clone {option}{}", quoted(&repository.clone_url))));
+        }
+        _ => lines.push(row("commit", "none has been pushed for this close")),
+    }
+    lines
+}
+
+fn left_out(entries: &[LeftOut], truncated: bool) -> Vec<String> {
+    let paths = entries.iter().map(|entry| format!("{} ({})", entry.path, entry.reason.as_str()));
+    listed("left out", paths.collect(), truncated)
+}
+
+fn fault(label: &str, fault: &Fault) -> Vec<String> {
+    let mut lines = vec![row(label, fault)];
+    lines.extend(listed("", fault.paths.clone(), false));
+    lines.extend(fault.retry_at.map(|at| row("", format_args!("next try {}", relative(at)))));
+    lines
+}
+
+fn listed(label: &str, mut items: Vec<String>, truncated: bool) -> Vec<String> {
+    if truncated || items.len() > PATHS_SHOWN {
+        items.truncate(PATHS_SHOWN);
+        items.push("and more, which --json lists".to_owned());
+    }
+    items.iter().enumerate().map(|(index, item)| row(if index == 0 { label } else { "" }, item)).collect()
+}
+
+fn row(label: &str, value: impl std::fmt::Display) -> String {
+    format!("  {label:<10}  {value}")
+}
+
+fn dated(commit: Option<&CommitId>, at: Option<Timestamp>) -> String {
+    match commit.zip(at) {
+        Some((commit, at)) => format!("{commit:.12}, {}", relative(at)),
+        None => "nothing yet".to_owned(),
+    }
+}
+
+fn relative(at: Timestamp) -> String {
+    let ahead = at.duration_since(Timestamp::now()).as_secs();
+    let length = match ahead.unsigned_abs() {
+        seconds @ 0..120 => format!("{seconds}s"),
+        seconds @ 120..7200 => format!("{}m", seconds / 60),
+        seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    if ahead > 0 { format!("in {length}") } else { format!("{length} ago") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back_as_it_was() {
+        for word in ["main", "", "two words", "it's", "$(id)`id`;*", "語"] {
+            let script = format!("printf %s {}", quoted(word));
+            let said = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(String::from_utf8(said).unwrap(), word);
+        }
+    }
+}
