@@ -1,1 +1,5 @@
-fn main() {}
+//! berthd, the first process of a machine.
+
+fn main() -> std::process::ExitCode {
+    berth_daemon::main()
+}

@@ -1,1 +1,49 @@
-//! berthd, the first process of a machine.
+//! berthd, the first process of a machine: it restores the workspace, runs commands and saves.
+//!
+//! [`init`] is PID 1 and keeps one [`worker`] alive. The worker dials the gateway ([`link`]),
+//! answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. Nothing here
+//! listens on a port or knows of the store, the forge or the runtime.
+
+mod calls;
+mod checkpoint;
+mod exec;
+mod init;
+mod link;
+mod markers;
+mod namespace;
+mod process;
+mod saver;
+mod settings;
+mod setup;
+mod worker;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+
+/// The first process of a Berth machine. A runtime starts it; it is not for use by hand.
+#[derive(Parser)]
+#[command(name = "berthd", version)]
+enum Command {
+    /// Run as the machine's PID 1
+    Run,
+    #[command(hide = true)]
+    Worker,
+}
+
+/// The whole of `berthd`.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    // By default a log line that cannot be written, as on a full disk, ends in a panic.
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    logs.with_max_level(LevelFilter::INFO).with_ansi(false).with_target(false).init();
+    let outcome = match command {
+        Command::Run => init::run(),
+        Command::Worker => worker::run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        ExitCode::FAILURE
+    })
+}

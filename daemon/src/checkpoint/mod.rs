@@ -1,0 +1,275 @@
+//! The checkpoint engine: restores a workspace, then commits and uploads what happens in it.
+//!
+//! It blocks, has no clock of its own and knows nothing of machines: [`crate::saver`] says when it
+//! runs. It can be killed at any point. All that it keeps on disk can be had again from the
+//! workspace and the gateway.
+
+mod content;
+mod disk;
+mod failure;
+mod files;
+mod git;
+mod history;
+mod import;
+mod names;
+mod pace;
+mod repository;
+mod restore;
+mod rules;
+mod scan;
+mod store;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod upload;
+mod watch;
+
+use std::{
+    fs,
+    os::fd::OwnedFd,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use berth_protocol::{
+    CommitId,
+    api::LeftOutReason,
+    tunnel::{Chain, Omissions, Restore},
+};
+
+pub use self::{
+    failure::{Failure, Result},
+    upload::Gateway,
+};
+use self::{
+    files::Files, history::History, repository::Repository, store::Store, tree::Dirty, upload::Uploader,
+    watch::Watcher,
+};
+use crate::markers::{Markers, Setup, Tips, Workspace};
+
+/// A failure that a new store does not cure must not become a loop of downloads.
+const REBUILD_INTERVAL: Duration = Duration::from_secs(60);
+
+/// How hard a save looks. Each includes the one before.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effort {
+    /// At the paths that the watcher names.
+    Changes,
+    /// At every path.
+    Full,
+    /// Also at large files that are not due, and whether the gateway still has the checkpoint.
+    Requested,
+    /// At the content of every file, whatever its stamp.
+    Final,
+}
+
+/// How a save went.
+pub struct Report {
+    /// The checkpoint that the gateway has accepted.
+    pub checkpoint: Result<CommitId>,
+    /// The end of the history that the gateway has accepted.
+    pub history: Option<CommitId>,
+    /// Why the history is behind although trying again may help.
+    pub history_failure: Option<Failure>,
+    /// Absent until a scan has succeeded.
+    pub omissions: Option<Omissions>,
+}
+
+impl Report {
+    pub fn failure(&self) -> Option<&Failure> {
+        self.checkpoint.as_ref().err().or(self.history_failure.as_ref())
+    }
+}
+
+pub struct Engine {
+    workspace: PathBuf,
+    state: PathBuf,
+    markers: Arc<Markers>,
+    gateway: Box<dyn Gateway>,
+    store: Store,
+    watcher: Watcher,
+    files: Files,
+    history: History,
+    files_uploader: Uploader,
+    history_uploader: Uploader,
+    scanned: bool,
+    rebuilt_at: Option<Instant>,
+}
+
+impl Engine {
+    pub fn new(workspace: PathBuf, state: PathBuf, markers: Arc<Markers>, gateway: Box<dyn Gateway>) -> Self {
+        let store = Store::at(state.join("git"));
+        store.sweep();
+        Self {
+            watcher: Watcher::new(workspace.clone()),
+            workspace,
+            state,
+            markers,
+            gateway,
+            store,
+            files: Files::default(),
+            history: History::new(None),
+            files_uploader: Uploader::new(Chain::Files),
+            history_uploader: Uploader::new(Chain::History),
+            scanned: false,
+            rebuilt_at: None,
+        }
+    }
+
+    /// Fills the workspace, unless it may hold work.
+    pub fn restore(&mut self) -> Result<()> {
+        if self.holds_work() {
+            return Ok(());
+        }
+        let restore = self.rebuild_store()?;
+        self.markers.record(|marks| marks.workspace = Workspace::Restoring)?;
+        restore::clear(&self.workspace)?;
+        restore::write(&self.workspace, &self.store, &restore)?;
+        Ok(self.markers.record(|marks| marks.workspace = Workspace::Restored)?)
+    }
+
+    /// Whether the workspace has been handed to the agents, now or by an earlier daemon.
+    pub fn holds_work(&self) -> bool {
+        match self.markers.get().workspace {
+            Workspace::Restored => true,
+            Workspace::Restoring => false,
+            Workspace::Untouched if restore::is_empty(&self.workspace).unwrap_or(false) => false,
+            Workspace::Untouched => {
+                tracing::warn!(
+                    "the workspace has files but the markers are gone; carrying on with the files"
+                );
+                self.markers
+                    .note(|marks| (marks.workspace, marks.setup) = (Workspace::Restored, Setup::Done));
+                true
+            }
+        }
+    }
+
+    /// Commits what changed and uploads what the gateway lacks. The workspace must be restored.
+    pub fn save(&mut self, effort: Effort) -> Report {
+        let mut report = self.attempt(effort);
+        // The first retry starts from the chain's tip again, and the second from the gateway's.
+        for rebuild in [false, true] {
+            if !matches!(report.failure(), Some(Failure::Damaged(_))) {
+                break;
+            }
+            if rebuild {
+                if self.rebuilt_at.is_some_and(|then| then.elapsed() < REBUILD_INTERVAL) {
+                    break;
+                }
+                self.rebuilt_at = Some(Instant::now());
+                if self.rebuild_store().is_err() {
+                    break;
+                }
+            }
+            report = self.attempt(effort);
+        }
+        report
+    }
+
+    /// Keeps the store small. Takes long at times, so it is no part of a save.
+    pub fn tidy(&mut self) {
+        let (files, history) = (self.markers.tips(Chain::Files), self.markers.tips(Chain::History));
+        if let (Some(checkpoint), Some(history)) = (&files.local, &history.local)
+            && let Err(failure) = self.store.tidy([checkpoint, history], files.uploaded.as_ref())
+        {
+            tracing::debug!(%failure, "the store could not be tidied");
+            self.store.sweep();
+        }
+    }
+
+    /// Is readable when something has changed since the last save.
+    pub fn changes(&self) -> Option<OwnedFd> {
+        self.watcher.descriptor()
+    }
+
+    /// Whether only a full scan finds every change.
+    pub fn is_blind(&self) -> bool {
+        self.watcher.is_blind()
+    }
+
+    /// Whether a file waits for a later save, though it may not change again.
+    pub fn has_postponed(&self) -> bool {
+        self.files.has_postponed()
+    }
+
+    fn attempt(&mut self, effort: Effort) -> Report {
+        self.history.due |= self.watcher.drain(&mut self.files.dirty);
+        if effort >= Effort::Full {
+            self.files.dirty = Dirty::All;
+            self.history.due = true;
+        }
+        let repository = Repository::locate(&self.workspace);
+        let committed = self.commit_files(&repository, effort);
+        let checkpoint = committed.clone().and_then(|()| {
+            self.files_uploader.flush(&self.store, &self.markers, &*self.gateway, effort)?;
+            let uploaded = self.markers.tips(Chain::Files).uploaded;
+            uploaded.ok_or_else(|| Failure::Damaged("no checkpoint was made".into()))
+        });
+        // The history comes second so that it cannot delay the files, and goes on while they wait
+        // for the gateway so that its commits are copied before the agents can prune them.
+        let history_failure = committed.and_then(|()| self.save_history(&repository, effort)).err();
+        if history_failure.as_ref().is_some_and(|failure| !matches!(failure, Failure::Gateway(_))) {
+            self.store.sweep();
+        }
+        let omissions = self.scanned.then(|| {
+            let mut left_out = self.history.left_out.clone();
+            if left_out.is_empty() && checkpoint.is_ok() && history_failure.is_some() {
+                left_out.push(files::left_out(b".git", LeftOutReason::Unreadable));
+            }
+            let in_files: Vec<_> = self.files.left_out().collect();
+            left_out.retain(|entry| !in_files.contains(entry));
+            left_out.dedup();
+            Omissions::new([left_out, in_files].concat())
+        });
+        Report { checkpoint, history: self.markers.tips(Chain::History).uploaded, history_failure, omissions }
+    }
+
+    fn commit_files(&mut self, repository: &Repository, effort: Effort) -> Result<()> {
+        if !self.store.exists() || !self.markers.get().has_store {
+            self.rebuild_store()?;
+        }
+        if self.history.due {
+            self.watcher.watch_repository(&repository.git_dir);
+            self.files.consult(repository)?;
+        }
+        let Tips { local, uploaded } = self.markers.tips(Chain::Files);
+        let commit =
+            self.files.commit(&self.workspace, &self.store, &mut self.watcher, local.as_ref(), effort)?;
+        self.scanned = true;
+        if commit.is_some() {
+            self.markers.set_tips(Chain::Files, Tips { local: commit, uploaded });
+        }
+        Ok(())
+    }
+
+    fn save_history(&mut self, repository: &Repository, effort: Effort) -> Result<()> {
+        if self.history.due {
+            let Tips { local, uploaded } = self.markers.tips(Chain::History);
+            if let Some(commit) = self.history.commit(repository, &self.store, local.as_ref(), effort)? {
+                self.markers.set_tips(Chain::History, Tips { local: Some(commit), uploaded });
+            }
+        }
+        self.history_uploader.flush(&self.store, &self.markers, &*self.gateway, effort)
+    }
+
+    /// Replaces the store with what the gateway has. The old one goes only once that has arrived.
+    fn rebuild_store(&mut self) -> Result<Restore> {
+        self.gateway.check_connection()?;
+        fs::create_dir_all(&self.state)?;
+        let pack = tempfile::tempfile_in(&self.state)?;
+        let restore = self.gateway.restore(&pack)?;
+        self.markers.note(|marks| marks.has_store = false);
+        self.store.create()?;
+        self.store.add(pack)?;
+        self.markers.note(|marks| {
+            marks.has_store = true;
+            marks.files = Tips::at(restore.checkpoint.clone());
+            marks.history = Tips::at(restore.history.clone());
+        });
+        self.files.lose_step();
+        self.history = History::new(Some(restore.state.clone()));
+        Ok(restore)
+    }
+}

@@ -1,0 +1,118 @@
+//! Writing a workspace, and an ordinary repository inside it, from objects in the store.
+
+use std::{collections::BTreeMap, fs, io, path::Path};
+
+use berth_protocol::{
+    history::{AUTHOR, GitState, Head},
+    tunnel::Restore,
+};
+use jiff::Timestamp;
+
+use super::{
+    failure::Result,
+    store::{Store, range},
+};
+
+/// A fresh volume may come with this directory.
+const LOST_AND_FOUND: &str = "lost+found";
+/// Where the commits of an operation that was unfinished on the last machine can be found.
+const RECOVERED: &str = "refs/recovered";
+const CONFIG: &str = "\
+[core]
+\trepositoryformatversion = 0
+\tfilemode = true
+\tbare = false
+\tlogallrefupdates = true
+[user]
+\tname = Berth agent
+\temail = agent@berth.invalid
+";
+
+pub fn is_empty(workspace: &Path) -> io::Result<bool> {
+    Ok(entries(workspace)?.is_empty())
+}
+
+/// Removes what an interrupted restore wrote.
+pub fn clear(workspace: &Path) -> io::Result<()> {
+    for entry in entries(workspace)? {
+        if entry.file_type()?.is_dir() {
+            fs::remove_dir_all(entry.path())
+        } else {
+            fs::remove_file(entry.path())
+        }?;
+    }
+    Ok(())
+}
+
+/// Fills an empty workspace.
+pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
+    let git_dir = workspace.join(".git");
+    for dir in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "logs/refs", "hooks", "info"] {
+        fs::create_dir_all(git_dir.join(dir))?;
+    }
+    let state = &restore.state;
+    if state.commits().next().is_some() {
+        let git = store.git("pack-objects").args(["--revs", "--window=0", "--delta-base-offset", "-q"]);
+        git.args([git_dir.join("objects/pack/pack")]).input(range(state.commits(), None))?.run()?;
+    }
+    write_refs(&git_dir, state)?;
+    fs::write(git_dir.join("config"), CONFIG)?;
+
+    // The store's own attributes turn every conversion off. Going through the agents' index leaves
+    // it with the times of the files, so their first `git status` need not read them all.
+    let index = git_dir.join("index");
+    let read_tree = || store.git("read-tree").env("GIT_WORK_TREE", workspace).env("GIT_INDEX_FILE", &index);
+    read_tree().args(["--reset", "-u", restore.files.as_str()]).run()?;
+    match state.head_commit() {
+        Some(head) if *head == restore.files => {}
+        Some(head) => drop(read_tree().args(["--reset", head.as_str()]).run()?),
+        None => fs::remove_file(&index)?,
+    }
+    Ok(())
+}
+
+fn write_refs(git_dir: &Path, state: &GitState) -> io::Result<()> {
+    let mut refs = BTreeMap::new();
+    for (prefix, named) in
+        [("refs/heads", &state.branches), ("refs/tags", &state.tags), (RECOVERED, &state.loose)]
+    {
+        let valid = named.iter().filter(|(name, _)| is_ref_name(name));
+        refs.extend(valid.map(|(name, commit)| (format!("{prefix}/{name}"), commit)));
+    }
+    let packed: String = refs.iter().map(|(name, commit)| format!("{commit} {name}\n")).collect();
+    fs::write(git_dir.join("packed-refs"), packed)?;
+
+    if let Some(newest) = state.stashes.first() {
+        let now = Timestamp::now().as_second();
+        let mut previous = "0".repeat(40);
+        let mut log = String::new();
+        for stash in state.stashes.iter().rev() {
+            let message = stash.message.replace(['\n', '\0'], " ");
+            log += &format!("{previous} {} {AUTHOR} {now} +0000\t{message}\n", stash.commit);
+            previous = stash.commit.to_string();
+        }
+        fs::write(git_dir.join("logs/refs/stash"), log)?;
+        fs::write(git_dir.join("refs/stash"), format!("{}\n", newest.commit))?;
+    }
+
+    let head = match &state.head {
+        Head::Branch(name) => format!("ref: refs/heads/{name}\n"),
+        Head::Detached(commit) => format!("{commit}\n"),
+    };
+    fs::write(git_dir.join("HEAD"), head)
+}
+
+/// One bad line in `packed-refs` would make git refuse the whole repository.
+fn is_ref_name(name: &str) -> bool {
+    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
+        && !name.contains("..")
+        && !name.contains("@{")
+        && !name.ends_with('.')
+}
+
+fn entries(workspace: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    let entries = fs::read_dir(workspace)?;
+    entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_name() == LOST_AND_FOUND)).collect()
+}

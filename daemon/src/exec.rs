@@ -1,0 +1,85 @@
+//! The `Exec` call: admitting a command, and relaying between it and the stream.
+
+use std::{io, path::Path, time::Duration};
+
+use berth_protocol::{
+    api::Fault,
+    machine::WORKSPACE,
+    tunnel::{Cancel, Exec, ExecEvent, Phase},
+};
+use berth_tunnel::Stream;
+use nix::unistd::{AccessFlags, access};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    process::{Event, Process, Spec},
+    worker::Machine,
+};
+
+/// How many commands run at once. What they leave running in the background does not count.
+pub const MAX_COMMANDS: usize = 64;
+
+pub async fn answer(machine: &Machine, exec: Exec, stream: Stream) -> io::Result<()> {
+    let (mut reader, mut writer) = stream.split();
+    let Process { mut events, kill } = match admit(machine, exec).await {
+        Ok(process) => process,
+        Err(fault) => return writer.send(&ExecEvent::Rejected { fault }).await,
+    };
+    // A task of its own, so that a cancel counts even if its sender hangs up at once.
+    let listening = AbortOnDropHandle::new(tokio::spawn(async move {
+        if reader.receive::<Cancel>().await.is_ok() {
+            kill.cancel();
+        }
+    }));
+    let relayed = async {
+        writer.send(&ExecEvent::Started).await?;
+        while let Some(event) = events.recv().await {
+            let (announcement, bytes) = match event {
+                Event::Stdout(bytes) => (ExecEvent::Stdout, bytes),
+                Event::Stderr(bytes) => (ExecEvent::Stderr, bytes),
+                Event::Exited { exit_code, timed_out } => {
+                    return writer.send(&ExecEvent::Exited { exit_code, timed_out }).await;
+                }
+            };
+            writer.send(&announcement).await?;
+            writer.send_bytes(&bytes).await?;
+        }
+        Ok(())
+    }
+    .await;
+    if relayed.is_err() {
+        listening.detach();
+    }
+    relayed
+}
+
+async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
+    let not_running = |why: &str| Fault::new("project_not_running", format!("The machine {why}."));
+    let check_seal = || match machine.markers.get().sealed {
+        _ if machine.ending.is_cancelled() => Err(not_running("is shutting down")),
+        Some(sealed) if exec.generation <= sealed => Err(not_running("is closing; open the project again")),
+        _ => Ok(()),
+    };
+    check_seal()?;
+    if machine.settled_phase().await != Phase::Ready {
+        return Err(not_running("is not ready; wait until the project is running"));
+    }
+    let _admission = machine.admission.lock().await;
+    check_seal()?;
+
+    let cwd = exec.cwd.as_ref().map_or_else(|| WORKSPACE.into(), |cwd| Path::new(WORKSPACE).join(cwd));
+    // The dot makes a file fail as well.
+    if let Err(error) = access(&cwd.join("."), AccessFlags::X_OK) {
+        let detail = format!("The command cannot run in {}: {}.", cwd.display(), error.desc());
+        return Err(Fault::new("invalid_cwd", detail));
+    }
+    let slot = machine.slots.clone().try_acquire_owned().map_err(|_| {
+        let detail = format!("The machine runs {MAX_COMMANDS} commands, its limit. Wait for one to end.");
+        Fault::new("too_many_commands", detail)
+    })?;
+    let mut env =
+        machine.assignment.borrow().as_ref().map(|assignment| assignment.env.clone()).unwrap_or_default();
+    env.extend(exec.env);
+    let time_limit = Duration::from_secs(exec.timeout_seconds);
+    Ok(Process::start(Spec { command: exec.command, cwd, env, stdin: exec.stdin, time_limit }, Some(slot)))
+}

@@ -1,0 +1,215 @@
+//! The machine's life, from the assignment to the last checkpoint.
+
+use std::{io, panic, process::ExitCode, sync::Arc, thread, time::Duration};
+
+use berth_protocol::{
+    api::Fault,
+    machine::{STATE, WORKSPACE},
+    tunnel::{Assignment, Phase, Status},
+};
+use nix::sys::{
+    prctl,
+    signal::SigSet,
+    stat::{Mode, umask},
+};
+use tokio::{
+    runtime::{self, Handle},
+    sync::{Mutex, Semaphore, watch},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    calls,
+    checkpoint::{Effort, Engine, Failure, Report},
+    exec::MAX_COMMANDS,
+    link::{self, Connection, Link, reconnected},
+    markers::Markers,
+    namespace::Namespace,
+    saver::Saver,
+    settings::Settings,
+    setup,
+};
+
+/// Just inside the two minutes that runtimes grant.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
+const LONGEST_RESTORE_RETRY: Duration = Duration::from_secs(3);
+/// How often a restore may fail on its data before the machine counts as broken.
+const RESTORE_ATTEMPTS: u32 = 3;
+/// How long a call waits for a daemon that has only just restarted.
+const RESUME_LIMIT: Duration = Duration::from_secs(5);
+
+pub struct Machine {
+    pub markers: Arc<Markers>,
+    pub assignment: watch::Sender<Option<Assignment>>,
+    pub status: watch::Sender<Status>,
+    pub saver: Saver,
+    /// Held to start a command, and throughout a seal so that none starts.
+    pub admission: Mutex<()>,
+    pub slots: Arc<Semaphore>,
+    /// Init has been told to terminate.
+    pub ending: CancellationToken,
+    connection: watch::Receiver<Connection>,
+    namespace: Namespace,
+}
+
+pub fn run() -> anyhow::Result<ExitCode> {
+    let namespace = Namespace::verify()?;
+    prctl::set_dumpable(false)?;
+    prctl::set_name(c"berthd")?;
+    // Commands would inherit the signals that init blocks.
+    SigSet::empty().thread_set_mask()?;
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
+    link::use_built_in_resolver();
+    // A fresh worker is better than one that has lost a task.
+    let report_panic = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        report_panic(info);
+        std::process::exit(101);
+    }));
+
+    let settings = Settings::read()?;
+    let ending = CancellationToken::new();
+    let lifeline_closed = ending.clone();
+    thread::Builder::new().spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        lifeline_closed.cancel();
+    })?;
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let exit_code = runtime.block_on(serve(settings, namespace, ending));
+    // Dropping it would wait for an engine that may be stuck.
+    runtime.shutdown_background();
+    Ok(exit_code)
+}
+
+async fn serve(settings: Settings, namespace: Namespace, ending: CancellationToken) -> ExitCode {
+    tracing::info!(machine = %settings.hello.machine, version = env!("CARGO_PKG_VERSION"), "started");
+    let (dialled, connection) = watch::channel(Connection::Down);
+    let status = watch::Sender::new(Status::default());
+    let markers = Arc::new(Markers::load(STATE.into()));
+    let gateway = Link { connection: connection.clone(), runtime: Handle::current() };
+    let engine = Engine::new(WORKSPACE.into(), STATE.into(), markers.clone(), Box::new(gateway));
+    let machine = Arc::new(Machine {
+        markers,
+        assignment: watch::Sender::new(None),
+        saver: Saver::new(engine, status.clone()),
+        status,
+        admission: Mutex::new(()),
+        slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
+        ending,
+        connection,
+        namespace,
+    });
+    let called = machine.clone();
+    tokio::spawn(link::maintain(settings, dialled, move |stream| {
+        tokio::spawn(calls::answer(called.clone(), stream));
+    }));
+
+    machine.ending.run_until_cancelled(machine.live()).await;
+    machine.ending.cancelled().await;
+    tracing::info!("shutting down");
+    if timeout(SHUTDOWN_LIMIT, machine.shut_down()).await == Ok(true) {
+        return ExitCode::SUCCESS;
+    }
+    tracing::error!("the last changes could not be uploaded");
+    ExitCode::FAILURE
+}
+
+impl Machine {
+    async fn live(&self) {
+        self.assigned().await;
+        if let Err(fault) = self.restore().await {
+            tracing::error!(%fault, "the workspace cannot be restored");
+            return self.enter(Phase::Broken, Some(fault));
+        }
+        let setting_up = async {
+            let trouble = setup::run(self).await;
+            tracing::info!(setup_failed = trouble.is_some(), "ready");
+            self.enter(Phase::Ready, trouble);
+        };
+        tokio::join!(setting_up, self.saver.run(self.connection.clone()));
+    }
+
+    async fn restore(&self) -> Result<(), Fault> {
+        // A restarted daemon goes straight back to work, without seeming to start over.
+        if self.saver.turn().await.with(|engine| engine.holds_work()).await {
+            return Ok(());
+        }
+        self.enter(Phase::Restoring, None);
+        let mut connection = self.connection.clone();
+        let (mut pause, mut attempts) = (Duration::from_millis(100), 0);
+        loop {
+            connection.mark_unchanged();
+            let Err(failure) = self.saver.turn().await.with(Engine::restore).await else { return Ok(()) };
+            let fault = match &failure {
+                Failure::Gateway(fault) => fault.clone(),
+                _ => Fault::new("restore_failed", format!("The workspace could not be restored: {failure}")),
+            };
+            attempts += u32::from(matches!(failure, Failure::Damaged(_) | Failure::DiskFull));
+            if attempts == RESTORE_ATTEMPTS {
+                return Err(fault);
+            }
+            self.enter(Phase::Restoring, Some(fault));
+            let _ = timeout(pause, reconnected(&mut connection)).await;
+            pause = (2 * pause).min(LONGEST_RESTORE_RETRY);
+        }
+    }
+
+    /// Tells whether all work is with the gateway.
+    async fn shut_down(&self) -> bool {
+        // A restore that is under way has the engine, and may wait long for the forge.
+        if self.status.borrow().phase == Phase::Restoring
+            || !self.saver.turn().await.with(|engine| engine.holds_work()).await
+        {
+            return true;
+        }
+        let saving = async {
+            if self.assignment.borrow().is_none() {
+                self.namespace.stop_others().await;
+                self.assigned().await;
+            }
+            let mut connection = self.connection.clone();
+            let mut report = self.stop_and_save().await;
+            while report.failure().is_some() {
+                let _ = timeout(Duration::from_secs(1), reconnected(&mut connection)).await;
+                report = self.saver.turn().await.save(Effort::Requested).await;
+            }
+        };
+        // A machine whose key is revoked will never upload again, and should not linger.
+        let revoked = async {
+            let mut connection = self.connection.clone();
+            let _ = connection.wait_for(|connection| matches!(connection, Connection::Refused)).await;
+        };
+        tokio::select! {
+            () = saving => true,
+            () = revoked => false,
+        }
+    }
+
+    /// Stops every other process, and saves a workspace that can then no longer change.
+    pub async fn stop_and_save(&self) -> Report {
+        let turn = self.saver.turn().await;
+        let _admission = self.admission.lock().await;
+        self.namespace.stop_others().await;
+        turn.save(Effort::Final).await
+    }
+
+    pub fn enter(&self, phase: Phase, trouble: Option<Fault>) {
+        self.status.send_if_modified(|status| {
+            let changed = (status.phase, &status.trouble) != (phase, &trouble);
+            (status.phase, status.trouble) = (phase, trouble);
+            changed
+        });
+    }
+
+    /// The phase, once the assignment has had time to arrive: a call can overtake it.
+    pub async fn settled_phase(&self) -> Phase {
+        let mut status = self.status.subscribe();
+        let _ = timeout(RESUME_LIMIT, status.wait_for(|status| status.phase != Phase::Blank)).await;
+        self.status.borrow().phase
+    }
+
+    async fn assigned(&self) {
+        let _ = self.assignment.subscribe().wait_for(Option::is_some).await;
+    }
+}
