@@ -8,10 +8,7 @@ use berth_protocol::{
 };
 use jiff::Timestamp;
 
-use super::{
-    failure::Result,
-    store::{Store, range},
-};
+use super::{failure::Result, store::Store};
 
 /// A fresh volume may come with this directory.
 const LOST_AND_FOUND: &str = "lost+found";
@@ -52,8 +49,7 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
     }
     let state = &restore.state;
     if state.commits().next().is_some() {
-        let git = store.git("pack-objects").args(["--revs", "--window=0", "--delta-base-offset", "-q"]);
-        git.args([git_dir.join("objects/pack/pack")]).input(range(state.commits(), None))?.run()?;
+        store.copy_to(&git_dir.join("objects"), state.commits())?;
     }
     write_refs(&git_dir, state)?;
     fs::write(git_dir.join("config"), CONFIG)?;

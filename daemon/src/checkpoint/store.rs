@@ -100,6 +100,14 @@ impl Store {
         Ok(pack)
     }
 
+    /// Copies what `commits` reach into the `objects` directory of another repository.
+    pub fn copy_to<'a>(&self, objects: &Path, commits: impl IntoIterator<Item = &'a CommitId>) -> Result<()> {
+        let git = self.git("pack-objects").args(["--revs", "--window=0", "--delta-base-offset", "-q"]);
+        // Git drafts the pack in its own object directory, and cannot rename it onto another volume.
+        let git = git.env("GIT_OBJECT_DIRECTORY", objects).borrowing(Some(&self.dir.join("objects")));
+        git.args([objects.join("pack/pack")]).input(range(commits, None))?.run().map(drop)
+    }
+
     /// Adds a pack from the gateway, which has checked it. It may lack a commit's ancestors.
     pub fn add(&self, pack: File) -> Result<()> {
         self.git("index-pack").args(["--stdin", "--fix-thin"]).input_file(pack)?.run().map(drop)
