@@ -1,0 +1,13 @@
+//! Berth on a real Kubernetes. `./dev test --cluster` provides one, and runs these.
+
+mod confinement;
+mod doctor;
+mod incidents;
+mod installation;
+mod main_job;
+mod namespace;
+mod pods;
+mod relay;
+mod runtime;
+#[path = "../seams/runtime_cases.rs"]
+mod runtime_cases;
