@@ -116,9 +116,10 @@ impl Markers {
         let draft = self.dir.join(FILE).with_extension("new");
         let mut file = File::create(&draft)?;
         file.write_all(&serde_json::to_vec(marks)?)?;
+        if durably {
+            file.sync_data()?;
+        }
         fs::rename(draft, self.dir.join(FILE))?;
-        // Only the name needs to be durable. A file that a power cut leaves empty reads as no
-        // markers, and then a workspace with files in it is left alone.
         if durably { File::open(&self.dir)?.sync_all() } else { Ok(()) }
     }
 

@@ -56,3 +56,13 @@ async fn signal_until_none_is_left(signal: Option<Signal>, limit: Duration) -> b
     }
     true
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_outside_a_machine_gets_no_proof() {
+        assert!(Namespace::verify().is_err());
+    }
+}

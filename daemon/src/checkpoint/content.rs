@@ -48,14 +48,14 @@ pub struct Memory {
 
 pub struct Reader<'a> {
     pub import: Import<'a>,
+    pub effort: Effort,
     store: &'a Store,
     memory: &'a mut Memory,
-    effort: Effort,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(store: &'a Store, memory: &'a mut Memory, effort: Effort) -> Self {
-        Self { import: Import::new(store), store, memory, effort }
+        Self { import: Import::new(store), effort, store, memory }
     }
 
     /// Reads the regular file or symlink at `path`, which is in `parent` and was saved as `known`.

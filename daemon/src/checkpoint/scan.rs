@@ -17,6 +17,7 @@ use nix::{
 };
 
 use super::{
+    Effort,
     content::{Content, Reader},
     disk,
     failure::Result,
@@ -237,7 +238,8 @@ impl Scan<'_> {
     }
 
     fn failed_to_read(&mut self, error: Errno) {
-        if disk::was_replaced(error) {
+        // The final scan has no writer to blame, and no later scan to leave the path to.
+        if disk::was_replaced(error) && self.reader.effort < Effort::Final {
             self.again.push(self.path.clone());
         } else {
             self.leave_out(LeftOutReason::Unreadable);

@@ -186,6 +186,21 @@ fn deleting_everything_is_saved_and_the_checkpoint_before_remains() {
 }
 
 #[test]
+fn more_changes_than_the_watcher_can_queue_are_all_found() {
+    let mut machine = Machine::new();
+    machine.sh("mkdir quiet");
+    machine.save(Effort::Changes);
+    let queue: usize = machine.sh("cat /proc/sys/fs/inotify/max_queued_events").parse().unwrap();
+    let mut busy = ["a", "b"].map(|name| fs::File::create(machine.workspace().join(name)).unwrap());
+    for turn in 0..=queue {
+        std::io::Write::write_all(&mut busy[turn % 2], b"x").unwrap();
+    }
+    machine.sh("echo unheard > quiet/file");
+    machine.save(Effort::Changes);
+    machine.assert_all_saved();
+}
+
+#[test]
 fn a_rewrite_with_the_same_size_and_mtime_is_noticed() {
     let mut machine = Machine::new();
     for round in 0..10 {

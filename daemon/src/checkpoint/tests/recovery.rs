@@ -127,6 +127,16 @@ fn an_interrupted_restore_is_done_again() {
 }
 
 #[test]
+fn the_workspace_and_the_store_may_be_on_different_volumes() {
+    let volume = tempfile::tempdir_in("/dev/shm").expect("this test needs a writable /dev/shm");
+    let mut machine = Machine::blank(TestGateway::new());
+    std::os::unix::fs::symlink(volume.path(), machine.dir.path().join("state")).unwrap();
+    machine.engine.restore().unwrap();
+    machine.sh(COMMIT);
+    machine.assert_caught_up();
+}
+
+#[test]
 fn a_restore_without_the_gateway_writes_nothing() {
     let mut machine = Machine::blank(TestGateway::new());
     machine.gateway.state().offline = true;
