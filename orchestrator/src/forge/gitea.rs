@@ -68,10 +68,16 @@ impl Forge for Gitea {
         if let Some(organisation) = &self.organisation {
             self.check_membership(&login, organisation).await?;
         }
-        // Gitea does not list a token's scopes, but checks them before it finds that this has no name.
-        let reply = self.send(Method::POST, &self.creation_route(), Some(json!({}))).await?;
-        if reply.status != StatusCode::UNPROCESSABLE_ENTITY {
-            return Err(reply.error("create repositories"));
+        // Gitea does not list a token's scopes, but checks them before it finds that a request is
+        // void: the first of these has no name, and the second a name that is reserved.
+        for (method, route, void, action) in [
+            (Method::POST, self.creation_route(), StatusCode::UNPROCESSABLE_ENTITY, "create repositories"),
+            (Method::PATCH, format!("/repos/{owner}/-"), StatusCode::NOT_FOUND, "write to repositories"),
+        ] {
+            let reply = self.send(method, &route, Some(json!({}))).await?;
+            if reply.status != void {
+                return Err(reply.error(action));
+            }
         }
         Ok(format!("private repositories of {owner} at {}", self.base))
     }

@@ -154,14 +154,17 @@ impl GitHub {
         let route =
             self.organisation.as_ref().map_or("/user/repos".into(), |name| format!("/orgs/{name}/repos"));
         let body = json!({ "name": name, "description": marker, "private": true, "auto_init": false });
-        let outcome = self.send(Scope::Account, Call::post(route, body)).await;
+        let outcome = self.api.send(&self.token(Scope::Account).await?, Call::post(route, body)).await;
         let exists = outcome.as_ref().is_ok_and(|reply| reply.says("name already exists"));
-        // A token may not reach a repository that is younger than itself. After a lost reply, the
-        // next attempt finds that the name exists and so comes here too.
-        if let Auth::App(app) = &self.auth
-            && (exists || outcome.as_ref().is_ok_and(|reply| reply.status.is_success()))
-        {
-            app.forget(Scope::Account);
+        if let Auth::App(app) = &self.auth {
+            match &outcome {
+                Ok(reply) if reply.status.is_client_error() && !exists => {
+                    app.excuse(Scope::Account, reply)?
+                }
+                Err(error) if error.trouble == Trouble::RateLimited => {}
+                // The repository may exist now, and a token may not reach one younger than itself.
+                _ => app.forget(Scope::Account),
+            }
         }
         let reply = outcome?;
         if exists {

@@ -64,6 +64,11 @@ const RULES: &[Rule] = &[
         advice: "The credential may not push workflow files. Give it the workflow permission, or remove them.",
     },
     Rule {
+        signs: &["protected from changing file"],
+        trouble: Trouble::Protected,
+        advice: "The branch has protected files. Let the credential change them, or use another branch.",
+    },
+    Rule {
         signs: &[
             "file path is restricted",
             "file paths are restricted",
@@ -73,11 +78,6 @@ const RULES: &[Rule] = &[
         ],
         trouble: Trouble::ContentRefused,
         advice: "A rule of the repository forbids a file. Remove it from every commit, or relax the rule.",
-    },
-    Rule {
-        signs: &["protected from changing file"],
-        trouble: Trouble::Protected,
-        advice: "The branch has protected files. Let the credential change them, or use another branch.",
     },
     Rule {
         signs: &["fsck error", "gitmodulesurl: ", "error: object "],
