@@ -12,12 +12,12 @@ const WIDEST_COLUMN: usize = 60;
 /// The state, and the reason for it.
 pub fn headline(project: &Project) -> String {
     let reason = project.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("{} is {}{reason}", project.canvas_id, project.state)
+    format!("{}{reason}", state(project))
 }
 
 /// All about a project.
 pub fn project(project: &Project) -> Vec<String> {
-    let mut lines = vec![format!("{} is {}", project.canvas_id, project.state)];
+    let mut lines = vec![state(project)];
     lines.extend(project.reason.iter().flat_map(|reason| fault("reason", reason)));
     lines.extend((project.name != project.canvas_id).then(|| row("name", &project.name)));
     lines.push(row("id", &project.id));
@@ -95,6 +95,11 @@ pub fn quoted(word: &str) -> String {
         return word.to_owned();
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+fn state(project: &Project) -> String {
+    let verb = if project.state == ProjectState::Failed { "has" } else { "is" };
+    format!("{} {verb} {}", project.canvas_id, project.state)
 }
 
 fn receipt(receipt: &Receipt, repository: Option<&Repository>) -> Vec<String> {

@@ -44,7 +44,7 @@ settings! {
     DATA_DIR: "data_dir", Plain("DIR"), Everywhere, None,
         "Where Berth keeps its state [default: ~/.local/share/berth]";
     URL: "url", Plain("URL"), Client, None, "The server to call [default: the data directory's]";
-    KEY: "key", Secret, Client, None, "the key to call it with";
+    KEY: "key", Secret, Client, None, "the key for that server";
     LISTEN: "listen", Plain("ADDRESS"), Server, Some("127.0.0.1:7420"), "Where the API listens";
     GATEWAY_LISTEN: "gateway_listen", Plain("ADDRESS"), Server, Some("127.0.0.1:7421"),
         "Where the gateway listens for Pods";
@@ -123,5 +123,6 @@ pub fn flags(scope: Scope) -> impl Iterator<Item = Arg> {
     let config = Arg::new(CONFIG).long(CONFIG).value_name("FILE").value_parser(value_parser!(PathBuf));
     let config = everywhere.then(|| config.help("A TOML file of settings [env: BERTH_CONFIG]"));
     let settings = ALL.iter().filter(move |setting| setting.scope == scope).map(|setting| setting.flag());
-    config.into_iter().chain(settings).map(move |flag| flag.global(everywhere).help_heading("Settings"))
+    let flags = config.into_iter().chain(settings).zip(if everywhere { 0.. } else { ALL.len().. });
+    flags.map(move |(flag, order)| flag.global(everywhere).help_heading("Settings").display_order(order))
 }
