@@ -59,7 +59,7 @@ choose_cluster() {
 build_all() {
   local packages status=0
   say "building $image"
-  build_image "$1" --target tools &
+  build_image "$1" --target tools --tag "${image%:*}:tools" &
   packages=$!
   cargo test --workspace --locked --test cluster --no-run || status=$?
   wait "$packages"

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016 # expanded in the machine
 demo_work='
 mkdir -p src node_modules/left-pad
-echo "Written by user $(id -u) on the machine $(uname -n), which no longer exists." >README.md
+echo "Written by user $(id -u) in a machine that no longer exists." >README.md
 echo "echo Hello from the clone." >src/hello.sh
 echo "reinstallable" >node_modules/left-pad/index.js
 find . -type f -not -path "./.git/*"

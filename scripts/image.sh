@@ -46,6 +46,8 @@ load_image() {
   else
     rm -f "$archive"
     as_root buildah push --quiet "$image" "docker-archive:$archive:$image"
+    # Or each run would leave an image behind. The layers under the daemon have a tag of their own.
+    as_root buildah rmi "$image" >/dev/null
     as_root "$one_node" load "$archive" >/dev/null
     rm -f "$archive"
   fi
