@@ -1,5 +1,19 @@
-//! `berth`: the orchestrator and its command line.
+//! `berth`: the orchestrator and its command line. What is public here is so only for the tests.
 
+pub mod api;
+pub mod cli;
+pub mod clock;
 pub mod config;
+pub mod data_dir;
 pub mod forge;
+mod gateway;
+pub mod lifecycle;
+pub mod project;
+mod pusher;
+mod queue;
+pub mod random;
+mod reconciler;
 pub mod runtime;
+mod server;
+mod signals;
+pub mod store;

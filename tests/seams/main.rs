@@ -1,1 +1,7 @@
 //! One suite for each seam (forge, runtime, store), run on each of its implementations.
+
+mod forge;
+mod github;
+mod runtime;
+mod runtime_cases;
+mod store;

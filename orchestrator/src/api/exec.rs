@@ -1,0 +1,218 @@
+//! Running a command in a project's machine.
+
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode, header::ACCEPT},
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{Event, KeepAlive},
+    },
+};
+use berth_protocol::{
+    ProjectId,
+    api::{ExecExit, ExecRequest, ExecResult},
+    tunnel::{Cancel, Exec, ExecEvent, ToDaemon},
+};
+use berth_tunnel::{Reader, Stream};
+use futures::StreamExt;
+use serde::Serialize;
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{
+    Api, Shared,
+    extract::{Body, Id, Nothing, Query},
+    output::{Capture, Decoder},
+    problem::ApiError,
+    validate,
+};
+use crate::{clock, gateway::bounded_fault, project::Project};
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+const HEARTBEAT: Duration = Duration::from_secs(15);
+
+/// What a running command gives.
+enum Piece {
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    Exit(ExecExit),
+}
+
+/// Run a command in the machine
+///
+/// With `Accept: text/event-stream` the answer is a stream of `stdout` and `stderr` events
+/// (`ExecOutput`) that ends in `exit` (`ExecExit`) or `error` (`Problem`). It cannot be resumed, and
+/// hanging up on it kills the command. Otherwise hanging up leaves the command running.
+#[utoipa::path(post, path = "/v1/projects/{id}/exec", tag = "machine", params(("id" = ProjectId, Path)),
+    request_body = ExecRequest,
+    responses((status = 200, description = "The command ran, whatever its exit code.",
+        content((ExecResult = "application/json"), (String = "text/event-stream")))))]
+pub async fn exec(
+    State(api): Shared,
+    Id(id): Id,
+    _: Query<Nothing>,
+    headers: HeaderMap,
+    Body(request): Body<ExecRequest>,
+) -> Result<Response, ApiError> {
+    validate::command("command", &request.command)?;
+    request.cwd.as_deref().map(validate::cwd).transpose()?;
+    request.env.as_ref().map(validate::env).transpose()?;
+    request.stdin.as_deref().map(validate::stdin).transpose()?;
+    let timeout_seconds =
+        validate::within("timeout_seconds", request.timeout_seconds.unwrap_or(3600), 1..=86_400)?;
+
+    api.store.touch(&id, clock::now()).await?;
+    let (project, machine) = api.await_machine(&id).await?;
+    let mut env = project.spec.env.clone();
+    env.extend(request.env.unwrap_or_default());
+    let ExecRequest { command, cwd, stdin, .. } = request;
+    let call =
+        ToDaemon::Exec(Exec { generation: project.generation, command, cwd, env, stdin, timeout_seconds });
+    let starting = async {
+        let mut stream = api.links.call(&machine, &call).await?;
+        io::Result::Ok((stream.receive().await?, stream))
+    };
+    let stream = match timeout(START_LIMIT, starting).await {
+        Ok(Ok((ExecEvent::Started, stream))) => stream,
+        Ok(Ok((ExecEvent::Rejected { fault }, _))) => {
+            let status = match fault.code.as_str() {
+                "invalid_cwd" => StatusCode::BAD_REQUEST,
+                "too_many_commands" => StatusCode::TOO_MANY_REQUESTS,
+                _ => StatusCode::CONFLICT,
+            };
+            return Err(ApiError::of_fault(status, bounded_fault(fault)));
+        }
+        _ => return Err(broken_off()),
+    };
+
+    let accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let streamed = accepts.into_iter().any(|value| value.contains("text/event-stream"));
+    let (sender, pieces) = mpsc::channel(4);
+    tokio::spawn(follow(api, project, stream, sender, streamed));
+    match streamed {
+        true => Ok(Sse::new(events(pieces)).keep_alive(KeepAlive::new().interval(HEARTBEAT)).into_response()),
+        false => Ok(Json(collect(pieces).await?).into_response()),
+    }
+}
+
+/// Passes on what the command gives until it ends, and counts all that time as activity.
+async fn follow(
+    api: Arc<Api>,
+    project: Project,
+    stream: Stream,
+    sender: mpsc::Sender<Piece>,
+    streamed: bool,
+) {
+    let (mut reader, mut writer) = stream.split();
+    let relay = async {
+        while let Ok(piece) = next_piece(&mut reader).await {
+            let last = matches!(piece, Piece::Exit(_));
+            if last {
+                touch(&api, &project.id).await;
+            }
+            // With nobody listening, the output is dropped.
+            let _ = sender.send(piece).await;
+            if last {
+                break;
+            }
+        }
+    };
+    let kill_on_hang_up = async {
+        sender.closed().await;
+        if streamed && !api.stopping.is_cancelled() {
+            let _ = writer.send(&Cancel {}).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = relay => {}
+        () = kill_on_hang_up => {}
+        () = stay_active(&api, &project.id) => {}
+    }
+}
+
+async fn stay_active(api: &Api, id: &ProjectId) {
+    let mut watch = api.signals.watch(id);
+    loop {
+        // The timeout is read anew each time, because it may be shortened while the command runs.
+        if let Ok(project) = api.project(id).await {
+            let pause =
+                project.idle_timeout(&api.limits).map_or(HEARTBEAT, |timeout| (timeout / 4).min(HEARTBEAT));
+            if clock::between(project.active_at, clock::now()) >= pause {
+                touch(api, id).await;
+            }
+            let _ = timeout(pause, watch.next()).await;
+        } else {
+            watch.next().await;
+        }
+    }
+}
+
+async fn touch(api: &Api, id: &ProjectId) {
+    if let Err(error) = api.store.touch(id, clock::now()).await {
+        tracing::warn!(project = %id, error = format!("{error:#}"), "cannot record activity");
+    }
+}
+
+async fn next_piece(reader: &mut Reader) -> io::Result<Piece> {
+    match reader.receive().await? {
+        ExecEvent::Stdout => reader.receive_bytes().await.map(Piece::Stdout),
+        ExecEvent::Stderr => reader.receive_bytes().await.map(Piece::Stderr),
+        ExecEvent::Exited { exit_code, timed_out } => Ok(Piece::Exit(ExecExit { exit_code, timed_out })),
+        ExecEvent::Started | ExecEvent::Rejected { .. } => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+async fn collect(mut pieces: mpsc::Receiver<Piece>) -> Result<ExecResult, ApiError> {
+    let (mut stdout, mut stderr) = (Capture::default(), Capture::default());
+    loop {
+        match pieces.recv().await.ok_or_else(broken_off)? {
+            Piece::Stdout(bytes) => stdout.add(&bytes),
+            Piece::Stderr(bytes) => stderr.add(&bytes),
+            Piece::Exit(ExecExit { exit_code, timed_out }) => {
+                let truncated = stdout.truncated() || stderr.truncated();
+                return Ok(ExecResult {
+                    exit_code,
+                    stdout: stdout.text(),
+                    stderr: stderr.text(),
+                    truncated,
+                    timed_out,
+                });
+            }
+        }
+    }
+}
+
+fn events(pieces: mpsc::Receiver<Piece>) -> impl futures::Stream<Item = Result<Event, Infallible>> {
+    let start = Some((pieces, Decoder::default(), Decoder::default()));
+    let batches = futures::stream::unfold(start, async |state| {
+        let (mut pieces, mut stdout, mut stderr) = state?;
+        let output = match pieces.recv().await {
+            Some(Piece::Stdout(bytes)) => stdout.add(&bytes).map(|output| event("stdout", &output)),
+            Some(Piece::Stderr(bytes)) => stderr.add(&bytes).map(|output| event("stderr", &output)),
+            end => {
+                let last = match end {
+                    Some(Piece::Exit(exit)) => event("exit", &exit),
+                    _ => event("error", &broken_off().into_problem()),
+                };
+                let stdout = stdout.finish().map(|output| event("stdout", &output));
+                let stderr = stderr.finish().map(|output| event("stderr", &output));
+                return Some((vec![stdout, stderr, Some(last)], None));
+            }
+        };
+        Some((vec![output], Some((pieces, stdout, stderr))))
+    });
+    batches.flat_map(|batch| futures::stream::iter(batch.into_iter().flatten().map(Ok)))
+}
+
+fn event(name: &str, data: &impl Serialize) -> Event {
+    Event::default().event(name).json_data(data).expect("the API's types are JSON")
+}
+
+fn broken_off() -> ApiError {
+    ApiError::machine_unreachable(
+        "The connection to the machine ended before the command did, which may still be running.",
+    )
+}

@@ -1,0 +1,116 @@
+//! Reading a request, with an error that names whatever is wrong with it.
+
+use std::time::Duration;
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, Path, Request},
+    http::{StatusCode, request::Parts},
+};
+use berth_protocol::ProjectId;
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::error::Category;
+
+use super::problem::ApiError;
+
+const BODY_LIMIT: usize = 4 << 20;
+const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
+/// A parser's message quotes what it did not like, which may be long.
+const LONGEST_MESSAGE: usize = 600;
+
+/// A JSON object, whatever the `Content-Type` says. An empty body is `{}`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let late = |_| {
+            ApiError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "request_timeout",
+                "The body took over 60 s to arrive.",
+            )
+        };
+        let bytes = tokio::time::timeout(BODY_TIME_LIMIT, read(request)).await.map_err(late)??;
+        parse(&bytes).map(Self)
+    }
+}
+
+/// The body of a route that takes none, which must not be ignored in silence.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+async fn read(request: Request) -> Result<Vec<u8>, ApiError> {
+    let mut chunks = request.into_body().into_data_stream();
+    let (mut bytes, mut length) = (Vec::new(), 0);
+    // Reading on for a while lets a client that is still sending see the answer, not a reset.
+    while length <= 4 * BODY_LIMIT
+        && let Some(chunk) = chunks.next().await
+    {
+        let chunk = chunk.map_err(|_| ApiError::invalid("The body broke off."))?;
+        length += chunk.len();
+        if length <= BODY_LIMIT {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if length > BODY_LIMIT {
+        return Err(ApiError::too_large("The body is over the limit of 4 MiB."));
+    }
+    Ok(bytes)
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
+    let malformed = |detail: String| ApiError::new(StatusCode::BAD_REQUEST, "malformed_json", detail);
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = match bytes.trim_ascii_start().first() {
+        None => b"{}",
+        Some(b'{') => bytes,
+        Some(_) => return Err(malformed("The body must be a JSON object.".into())),
+    };
+    let mut deserializer = serde_json::Deserializer::from_slice(bytes);
+    let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        match error.inner().classify() {
+            Category::Data => ApiError::invalid(format!("The body is not valid: {}.", cut(&error))),
+            _ => malformed(format!("The body is not JSON: {}.", error.inner())),
+        }
+    })?;
+    deserializer.end().map_err(|error| malformed(format!("The body is not JSON: {error}.")))?;
+    Ok(value)
+}
+
+/// The query string.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        match axum::extract::Query::try_from_uri(&parts.uri) {
+            Ok(query) => Ok(Self(query.0)),
+            Err(rejection) => Err(ApiError::invalid(format!("{}.", cut(&rejection.body_text())))),
+        }
+    }
+}
+
+/// The project that the path names.
+pub struct Id(pub ProjectId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let id = Path::<ProjectId>::from_request_parts(parts, state).await;
+        id.map(|Path(id)| Self(id)).map_err(|_| ApiError::no_such_project())
+    }
+}
+
+fn cut(message: &impl ToString) -> String {
+    let mut message = message.to_string();
+    if message.len() > LONGEST_MESSAGE {
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        message.push('…');
+    }
+    message
+}

@@ -1,0 +1,111 @@
+//! The limits on what a request may hold.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use super::problem::ApiError;
+use crate::project::Spec;
+
+const LONGEST_CANVAS_ID: usize = 200;
+const LONGEST_NAME: usize = 500;
+const LONGEST_LIMIT_SECONDS: u64 = 366 * 24 * 3600;
+/// Linux takes no single argument or variable of 128 KiB or more.
+const LARGEST_STRING: usize = 120 << 10;
+/// Two environments and a command together stay under the 2 MiB that Linux takes in all.
+const LARGEST_LIST: usize = 256 << 10;
+const MOST_ITEMS: usize = 4096;
+const LARGEST_STDIN: usize = 1 << 20;
+const LONGEST_PATH: usize = 4095;
+
+pub fn canvas_id(canvas_id: &str) -> Result<(), ApiError> {
+    label("canvas_id", canvas_id, LONGEST_CANVAS_ID)
+}
+
+pub fn spec(spec: &Spec) -> Result<(), ApiError> {
+    label("name", &spec.name, LONGEST_NAME)?;
+    env(&spec.env)?;
+    if !spec.setup.is_empty() {
+        command("setup", &spec.setup)?;
+    }
+    within("idle_timeout_seconds", spec.idle_timeout_seconds.unwrap_or(0), 0..=LONGEST_LIMIT_SECONDS)?;
+    within("max_lifetime_seconds", spec.max_lifetime_seconds.unwrap_or(0), 0..=LONGEST_LIMIT_SECONDS)?;
+    Ok(())
+}
+
+pub fn env(env: &BTreeMap<String, String>) -> Result<(), ApiError> {
+    for (name, value) in env {
+        if name.is_empty() || name.len() > 255 || name.chars().any(|c| c == '=' || c.is_control()) {
+            let name: String = name.chars().take(60).collect();
+            let rule = "A name has 1 to 255 bytes, and no `=` or control character.";
+            return Err(ApiError::invalid(format!("`env` cannot have a variable named {name:?}. {rule}")));
+        }
+        argument(&format!("env.{name}"), value)?;
+    }
+    list("env", env.iter().map(|(name, value)| name.len() + value.len()))
+}
+
+pub fn command(field: &str, words: &[String]) -> Result<(), ApiError> {
+    if words.first().is_none_or(String::is_empty) {
+        let example = r#"["sh", "-c", "make test"]"#;
+        return Err(ApiError::invalid(format!("`{field}` must begin with a program, as in {example}.")));
+    }
+    for (index, word) in words.iter().enumerate() {
+        argument(&format!("{field}[{index}]"), word)?;
+    }
+    list(field, words.iter().map(String::len))
+}
+
+pub fn cwd(cwd: &str) -> Result<(), ApiError> {
+    bytes("cwd", cwd.len(), LONGEST_PATH)?;
+    argument("cwd", cwd)
+}
+
+pub fn stdin(stdin: &str) -> Result<(), ApiError> {
+    bytes("stdin", stdin.len(), LARGEST_STDIN)
+}
+
+pub fn within(field: &str, value: u64, range: RangeInclusive<u64>) -> Result<u64, ApiError> {
+    if !range.contains(&value) {
+        let (least, most) = range.into_inner();
+        return Err(ApiError::invalid(format!("`{field}` is {value}, and must be from {least} to {most}.")));
+    }
+    Ok(value)
+}
+
+/// One line of text in any script.
+pub fn label(field: &str, text: &str, longest: usize) -> Result<(), ApiError> {
+    let length = text.chars().count();
+    if text.trim().is_empty() {
+        return Err(ApiError::invalid(format!("`{field}` must not be empty.")));
+    }
+    if length > longest {
+        return Err(ApiError::invalid(format!("`{field}` has {length} characters, and may have {longest}.")));
+    }
+    match text.chars().find(|c| c.is_control()) {
+        Some(c) => Err(ApiError::invalid(format!("`{field}` must not hold the control character {c:?}."))),
+        None => Ok(()),
+    }
+}
+
+fn argument(field: &str, text: &str) -> Result<(), ApiError> {
+    if text.contains('\0') {
+        return Err(ApiError::invalid(format!("`{field}` holds a NUL, which no program can be given.")));
+    }
+    bytes(field, text.len(), LARGEST_STRING)
+}
+
+fn list(field: &str, sizes: impl ExactSizeIterator<Item = usize>) -> Result<(), ApiError> {
+    if sizes.len() > MOST_ITEMS {
+        return Err(ApiError::too_large(format!(
+            "`{field}` has {} items, and may have {MOST_ITEMS}.",
+            sizes.len()
+        )));
+    }
+    bytes(field, sizes.sum(), LARGEST_LIST)
+}
+
+fn bytes(field: &str, size: usize, largest: usize) -> Result<(), ApiError> {
+    match size > largest {
+        true => Err(ApiError::too_large(format!("`{field}` has {size} bytes, and may have {largest}."))),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,86 @@
+//! A project as the API shows it.
+
+use std::time::Duration;
+
+use berth_protocol::{
+    api,
+    history::{AUTOSAVE_BRANCH, MAIN_BRANCH},
+};
+
+use super::Api;
+use crate::{gateway::Contact, project::Project};
+
+impl Api {
+    pub(super) fn view(&self, project: &Project) -> api::Project {
+        let Project { lifecycle, saves, .. } = project;
+        let limits = &self.limits;
+        let status = project.machine.as_ref().and_then(|machine| match self.links.contact(&machine.id) {
+            Contact::Connected(status) => Some(status),
+            Contact::Silent { .. } => None,
+        });
+        let deadlines = [project.idle_at(limits), project.expires_at(limits), project.overdue_at(limits)];
+        api::Project {
+            id: project.id.clone(),
+            canvas_id: project.canvas_id.clone(),
+            name: project.spec.name.clone(),
+            owner: project.owner.clone(),
+            state: lifecycle.state,
+            desired_state: lifecycle.desired,
+            reason: lifecycle.reason.clone(),
+            closes_at: deadlines.into_iter().flatten().min(),
+            created_at: project.created_at,
+            idle_timeout_seconds: seconds(project.idle_timeout(limits)),
+            max_lifetime_seconds: seconds(project.max_lifetime(limits)),
+            machine: project.machine.clone().map(|machine| api::Machine {
+                id: machine.id,
+                image: machine.image,
+                started_at: machine.started_at,
+                connected: status.is_some(),
+            }),
+            repository: saves.repository.clone().map(|repository| api::Repository {
+                full_name: repository.full_name,
+                url: repository.url,
+                clone_url: repository.clone_url,
+                private: repository.private,
+                branch: MAIN_BRANCH.to_owned(),
+                autosave_branch: AUTOSAVE_BRANCH.to_owned(),
+            }),
+            saved: api::Saved {
+                checkpoint: saves.files.tip.clone(),
+                checkpoint_at: saves.files.tip_at,
+                pushed: saves.files.pushed.clone(),
+                pushed_at: saves.files.pushed_at,
+                // When both fail, the forge is likely the cause: it is what keeps the outbox full.
+                error: saves
+                    .trouble
+                    .clone()
+                    .map(|trouble| trouble.fault)
+                    .or(status.and_then(|status| status.save_error)),
+                left_out: saves.omissions.left_out.clone(),
+                left_out_truncated: saves.omissions.truncated,
+            },
+            receipt: receipt(project),
+        }
+    }
+}
+
+fn receipt(project: &Project) -> Option<api::Receipt> {
+    let close = project.lifecycle.close.as_ref()?;
+    let release = close.release.as_ref()?;
+    let delivery = project.delivery();
+    Some(api::Receipt {
+        commit: delivery.map(|delivery| delivery.commit.clone()),
+        branch: delivery.map(|delivery| delivery.branch.clone()),
+        refs: delivery.map(|delivery| delivery.refs.clone()).unwrap_or_default(),
+        pushed_at: delivery.map(|delivery| delivery.pushed_at),
+        destroyed_at: release.destroyed_at,
+        forced: close.force,
+        lost: close.lost,
+        left_out: release.left_out.clone(),
+    })
+}
+
+/// Rounded up, because 0 means that there is no limit.
+pub(super) fn seconds(limit: Option<Duration>) -> u64 {
+    limit.map_or(0, |limit| limit.as_secs().saturating_add(u64::from(limit.subsec_nanos() > 0)))
+}

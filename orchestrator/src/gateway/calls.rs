@@ -1,0 +1,124 @@
+//! What a machine may ask for: to append to its project's outbox, and to be given its workspace.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::ensure;
+use berth_protocol::{
+    api::Fault,
+    tunnel::{Chain, RestoreReply, ToGateway, Upload, UploadReply},
+};
+use berth_tunnel::{Incoming, Stream};
+use tokio::{task::JoinSet, time::timeout};
+
+use super::{Caller, Gateway};
+use crate::{
+    clock,
+    store::{CHUNK_BYTES, Offer},
+};
+
+/// A machine's further calls wait until one of these has ended.
+const CALLS_AT_ONCE: usize = 3;
+const STALL_LIMIT: Duration = Duration::from_secs(60);
+
+impl Caller {
+    /// Returns when the tunnel has ended.
+    pub(super) async fn answer_calls(self: Arc<Self>, mut incoming: Incoming) {
+        let mut calls = JoinSet::new();
+        while let Some(stream) = incoming.next().await {
+            self.pace.wait().await;
+            if calls.len() == CALLS_AT_ONCE {
+                calls.join_next().await;
+            }
+            let caller = self.clone();
+            calls.spawn(async move {
+                if let Err(error) = caller.answer(stream).await {
+                    let (project, machine) = (&caller.project, &caller.machine);
+                    tracing::warn!(%project, %machine, error = format!("{error:#}"), "a machine's call failed");
+                }
+            });
+        }
+    }
+
+    async fn answer(&self, mut stream: Stream) -> anyhow::Result<()> {
+        match timeout(STALL_LIMIT, stream.receive()).await?? {
+            ToGateway::Upload(upload) => {
+                let reply = self.upload(&mut stream, &upload).await?;
+                Ok(stream.send(&reply).await?)
+            }
+            ToGateway::Restore => self.restore(stream).await,
+        }
+    }
+
+    async fn upload(&self, stream: &mut Stream, upload: &Upload) -> anyhow::Result<UploadReply> {
+        let Gateway { store, signals, outbox_limit, .. } = &*self.gateway;
+        let mut offer =
+            store.begin_upload(&self.project, &self.machine, upload, *outbox_limit, clock::now()).await?;
+        if let Offer::Begun(entry) = &offer {
+            stream.send(&UploadReply::Send).await?;
+            self.take_pack(stream, entry, upload.bytes).await?;
+            offer = store.finish_upload(&self.project, &self.machine, upload, entry, clock::now()).await?;
+            if upload.chain == Chain::Files {
+                store.touch(&self.project, clock::now()).await?;
+            }
+            signals.changed(&self.project);
+        }
+        let refused = |code, detail: String| UploadReply::Refused { fault: Fault::new(code, detail) };
+        Ok(match offer {
+            Offer::Accepted => UploadReply::Accepted,
+            Offer::Stale(tip) => UploadReply::Stale { tip },
+            Offer::Full if upload.bytes > *outbox_limit => refused(
+                "checkpoint_too_large",
+                format!(
+                    "What is new takes {} bytes, and a project's outbox holds {outbox_limit}. Remove or ignore \
+                     large files, or have the operator raise BERTH_OUTBOX_LIMIT.",
+                    upload.bytes
+                ),
+            ),
+            Offer::Full => {
+                store.hurry(&self.project).await?;
+                signals.changed(&self.project);
+                let detail =
+                    "The project's outbox is full. Checkpoints go on when the forge has taken what is in it.";
+                refused("outbox_full", detail.into())
+            }
+            Offer::Begun(_) | Offer::Revoked => {
+                refused("machine_replaced", "The project no longer takes this machine's work.".into())
+            }
+        })
+    }
+
+    /// Stores a pack of exactly `announced` bytes, unopened.
+    async fn take_pack(&self, stream: &mut Stream, entry: &str, announced: u64) -> anyhow::Result<()> {
+        let (mut buffer, mut received, mut position) = (Vec::new(), 0, 0);
+        loop {
+            let frame = timeout(STALL_LIMIT, stream.receive_bytes()).await??;
+            received += frame.len() as u64;
+            ensure!(received <= announced, "its pack is longer than the {announced} bytes that it announced");
+            buffer.extend_from_slice(&frame);
+            while buffer.len() >= CHUNK_BYTES || (frame.is_empty() && !buffer.is_empty()) {
+                let length = buffer.len().min(CHUNK_BYTES);
+                self.gateway.store.add_chunk(entry, position, &buffer[..length]).await?;
+                buffer.drain(..length);
+                position += 1;
+            }
+            if frame.is_empty() {
+                ensure!(
+                    received == announced,
+                    "its pack is shorter than the {announced} bytes that it announced"
+                );
+                return Ok(());
+            }
+        }
+    }
+
+    async fn restore(&self, mut stream: Stream) -> anyhow::Result<()> {
+        match self.gateway.pusher.restore(&self.project, &self.machine).await {
+            Ok((restore, pack)) => {
+                stream.send(&RestoreReply::Pack(restore)).await?;
+                stream.send_body(pack).await?;
+            }
+            Err(fault) => stream.send(&RestoreReply::Unavailable { fault }).await?,
+        }
+        Ok(())
+    }
+}

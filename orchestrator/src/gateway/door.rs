@@ -1,0 +1,91 @@
+//! Taking connections from machines, and from whatever else reaches the gateway's port.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixStream},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinSet,
+};
+
+use super::Gateway;
+
+/// How many connections from one address may be waiting to show a key. More are dropped, so that
+/// one machine cannot use up the descriptors that the others need.
+const STRANGERS_PER_SOURCE: usize = 64;
+
+pub async fn listen_tcp(gateway: Arc<Gateway>, listener: TcpListener) {
+    let mut door = Door::new(gateway);
+    loop {
+        match listener.accept().await {
+            Ok((socket, peer)) => {
+                // Only speed depends on it.
+                let _ = socket.set_nodelay(true);
+                door.let_in(socket, Some(peer.ip()));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "the gateway cannot accept a connection");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+pub async fn listen_unix(gateway: Arc<Gateway>, mut connections: mpsc::Receiver<UnixStream>) {
+    let mut door = Door::new(gateway);
+    while let Some(socket) = connections.recv().await {
+        door.let_in(socket, None);
+    }
+}
+
+/// Dropping it ends every connection that came through it.
+struct Door {
+    gateway: Arc<Gateway>,
+    connections: JoinSet<()>,
+    strangers: HashMap<Option<IpAddr>, Weak<Semaphore>>,
+}
+
+impl Door {
+    fn new(gateway: Arc<Gateway>) -> Self {
+        Self { gateway, connections: JoinSet::new(), strangers: HashMap::new() }
+    }
+
+    fn let_in<S>(&mut self, socket: S, source: Option<IpAddr>)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        while self.connections.try_join_next().is_some() {}
+        let Some(place) = self.place_for(source) else { return };
+        let gateway = self.gateway.clone();
+        self.connections.spawn(async move {
+            let admission = async {
+                let knock = berth_tunnel::accept(socket).await?;
+                let machine = knock.hello.machine.clone();
+                std::io::Result::Ok((machine, gateway.admit(knock).await?))
+            };
+            let admission = admission.await;
+            drop(place);
+            match admission {
+                Ok((machine, Some((project, tunnel, incoming)))) => {
+                    gateway.serve(project, machine, tunnel, incoming).await
+                }
+                Ok((machine, None)) => tracing::debug!(%machine, "turned a machine away"),
+                Err(error) => tracing::debug!(%error, "a connection to the gateway was no tunnel"),
+            }
+        });
+    }
+
+    fn place_for(&mut self, source: Option<IpAddr>) -> Option<OwnedSemaphorePermit> {
+        self.strangers.retain(|_, places| places.strong_count() > 0);
+        let places = self.strangers.get(&source).and_then(Weak::upgrade);
+        let places = places.unwrap_or_else(|| Arc::new(Semaphore::new(STRANGERS_PER_SOURCE)));
+        self.strangers.insert(source, Arc::downgrade(&places));
+        places.try_acquire_owned().ok()
+    }
+}

@@ -1,0 +1,124 @@
+//! The gateway: where machines' tunnels end. It trusts nothing that comes through one.
+
+mod calls;
+mod door;
+mod links;
+mod pace;
+
+use std::{io, sync::Arc};
+
+use berth_protocol::{
+    MachineId, ProjectId,
+    api::Fault,
+    tunnel::{Assignment, Omissions, Status, ToDaemon},
+};
+use berth_tunnel::{Incoming, Knock, Tunnel};
+pub use door::{listen_tcp, listen_unix};
+pub use links::{Contact, Links};
+use pace::Pace;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{pusher::Pusher, signals::Signals, store::Store};
+
+pub struct Gateway {
+    pub store: Store,
+    pub links: Arc<Links>,
+    pub pusher: Arc<Pusher>,
+    pub signals: Signals,
+    pub outbox_limit: u64,
+}
+
+/// A machine that has shown its key.
+struct Caller {
+    gateway: Arc<Gateway>,
+    project: ProjectId,
+    machine: MachineId,
+    pace: Arc<Pace>,
+}
+
+impl Gateway {
+    /// The project that accepts the key, and the tunnel. `None` if the machine was turned away.
+    async fn admit<S>(&self, knock: Knock<S>) -> io::Result<Option<(ProjectId, Tunnel, Incoming)>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        match self.store.authenticate(&knock.hello.machine, &knock.hello.key).await {
+            Ok(Some(project)) => {
+                let (tunnel, incoming) = knock.admit().await?;
+                return Ok(Some((project, tunnel, incoming)));
+            }
+            Ok(None) => knock.refuse("This machine's key is unknown or revoked.").await?,
+            // It gets no answer: a daemon that is shutting down takes a refusal as final.
+            Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot check a machine's key"),
+        }
+        Ok(None)
+    }
+
+    /// Serves a machine until its tunnel ends.
+    async fn serve(
+        self: Arc<Self>,
+        project: ProjectId,
+        machine: MachineId,
+        tunnel: Tunnel,
+        incoming: Incoming,
+    ) {
+        let link = self.links.attach(&machine, tunnel.clone());
+        let caller = Arc::new(Caller { gateway: self.clone(), project, machine, pace: link.pace() });
+        tracing::info!(project = %caller.project, machine = %caller.machine, "machine connected");
+        let outcome = tokio::select! {
+            outcome = caller.control(&tunnel, &link) => outcome,
+            () = caller.clone().answer_calls(incoming) => Ok(()),
+        };
+        drop(link);
+        self.signals.changed(&caller.project);
+        let cause = outcome.err().map(|error| format!("{error:#}"));
+        tracing::info!(project = %caller.project, machine = %caller.machine, cause, "machine disconnected");
+    }
+}
+
+impl Caller {
+    /// Tells the machine what it is for, and takes its reports.
+    async fn control(&self, tunnel: &Tunnel, link: &links::Attachment) -> anyhow::Result<()> {
+        let Gateway { store, signals, .. } = &*self.gateway;
+        self.pace.wait().await;
+        let Some(project) = store.project(&self.project).await? else { return Ok(()) };
+        let setup = Some(project.spec.setup).filter(|setup| !setup.is_empty());
+        let mut stream = tunnel.open().await?;
+        stream.send(&ToDaemon::Control).await?;
+        stream.send(&Assignment { env: project.spec.env, setup }).await?;
+
+        let mut recorded = project.saves.omissions;
+        loop {
+            let status: Status = stream.receive().await?;
+            let omissions = status.omissions.map(bounded_omissions);
+            if let Some(omissions) = omissions.filter(|omissions| *omissions != recorded) {
+                store.record_omissions(&self.project, &self.machine, &omissions).await?;
+                recorded = omissions;
+            }
+            link.report(Status {
+                phase: status.phase,
+                trouble: status.trouble.map(bounded_fault),
+                save_error: status.save_error.map(bounded_fault),
+                omissions: None,
+            });
+            signals.changed(&self.project);
+            self.pace.wait().await;
+        }
+    }
+}
+
+/// A machine's list, cut to the limits that an honest daemon keeps by itself.
+pub fn bounded_omissions(omissions: Omissions) -> Omissions {
+    let bounded = Omissions::new(omissions.left_out);
+    Omissions { truncated: bounded.truncated || omissions.truncated, ..bounded }
+}
+
+/// A machine's fault, cut to a size that may be stored and shown.
+pub fn bounded_fault(fault: Fault) -> Fault {
+    let cut = |mut text: String, bytes| {
+        text.truncate(text.floor_char_boundary(bytes));
+        text
+    };
+    let paths = fault.paths.into_iter().take(20).map(|path| cut(path, 1024)).collect();
+    Fault { code: cut(fault.code, 64), detail: cut(fault.detail, 8192), paths, retry_at: fault.retry_at }
+}

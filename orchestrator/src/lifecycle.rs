@@ -1,0 +1,151 @@
+//! Where a project is in its life, and what a request to open or close it changes.
+//!
+//! These types are stored as JSON, so a new field needs a default.
+
+use berth_protocol::{
+    api::{DesiredState, Fault, Force, LeftOut, ProjectState},
+    tunnel::Omissions,
+};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::project::Tips;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifecycle {
+    pub state: ProjectState,
+    pub desired: DesiredState,
+    /// When it entered this state.
+    pub since: Timestamp,
+    /// Where its maximum lifetime is counted from.
+    pub opened_at: Timestamp,
+    pub reason: Option<Fault>,
+    /// No machine is launched before then.
+    pub launch_at: Option<Timestamp>,
+    /// Present in `closing`, `blocked` and `closed`.
+    pub close: Option<Close>,
+}
+
+/// The steps of a close, each recorded before the next is taken.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Close {
+    /// The limit that began it, if nobody asked.
+    pub cause: Option<Fault>,
+    pub force: Option<Force>,
+    pub sealed: Option<Sealed>,
+    pub final_push: Option<FinalPush>,
+    /// The machine went without a last scan.
+    pub lost: bool,
+    pub blocked: Option<Blocked>,
+    /// The point of no return: the receipt is recorded, and the machine may be destroyed.
+    pub release: Option<Release>,
+}
+
+/// The workspace as it was with nothing left running in the machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sealed {
+    pub tips: Tips,
+    pub omissions: Omissions,
+}
+
+/// The reconciler's request to the pusher, which answers with a delivery.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FinalPush {
+    /// The generation in which it was asked for.
+    pub id: i64,
+    pub target: Target,
+    pub asked_at: Timestamp,
+}
+
+/// Where a final push leaves the work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// On the branch that is checked out, or failing that on a new one.
+    Branch,
+    /// On the autosave branch alone.
+    Autosave,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blocked {
+    /// What blocked it last.
+    pub by: Obstacle,
+    pub first_at: Timestamp,
+    pub times: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// It is out of touch, or cannot checkpoint.
+    Machine,
+    /// The checkpoint lacks files that the owner would miss.
+    Omissions,
+    Forge,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub left_out: Vec<LeftOut>,
+    pub destroyed_at: Option<Timestamp>,
+}
+
+impl Lifecycle {
+    /// Just opened.
+    pub fn opened(now: Timestamp) -> Self {
+        Self {
+            state: ProjectState::Starting,
+            desired: DesiredState::Running,
+            since: now,
+            opened_at: now,
+            reason: None,
+            launch_at: None,
+            close: None,
+        }
+    }
+
+    /// After a request to open. It cancels a close that is not released yet, and follows one that is.
+    pub fn open(&self, now: Timestamp) -> Self {
+        match self.state {
+            ProjectState::Starting | ProjectState::Running => self.clone(),
+            ProjectState::Closing if self.released() => {
+                Self { desired: DesiredState::Running, ..self.clone() }
+            }
+            _ => Self::opened(now),
+        }
+    }
+
+    /// After a request to close. Force only ever grows, and a blocked close tries again at once.
+    pub fn close(&self, force: Option<Force>, now: Timestamp) -> Self {
+        if self.released() {
+            return Self { desired: DesiredState::Closed, ..self.clone() };
+        }
+        let mut close = self.close.clone().unwrap_or_default();
+        close.force = close.force.max(force);
+        if self.state == ProjectState::Blocked {
+            close.final_push = None;
+        }
+        let closing = self.entering(ProjectState::Closing, close.cause.clone(), now);
+        Self { desired: DesiredState::Closed, close: Some(close), ..closing }
+    }
+
+    /// The same, in `state` and for `reason`.
+    pub fn entering(&self, state: ProjectState, reason: Option<Fault>, now: Timestamp) -> Self {
+        let since = if state == self.state { self.since } else { now };
+        Self { state, since, reason, ..self.clone() }
+    }
+
+    pub fn released(&self) -> bool {
+        self.close.as_ref().is_some_and(|close| close.release.is_some())
+    }
+
+    pub fn final_push(&self) -> Option<&FinalPush> {
+        self.close.as_ref()?.final_push.as_ref()
+    }
+
+    /// Whether commands may run in the machine.
+    pub fn usable(&self) -> bool {
+        matches!(self.state, ProjectState::Running | ProjectState::Blocked)
+    }
+}

@@ -1,0 +1,167 @@
+//! A project's cache repository: bare, disposable, and holding only what git has checked.
+
+use std::path::Path;
+
+use anyhow::Context;
+use berth_protocol::{
+    CommitId,
+    history::{AUTHOR, GitState, MAX_STATE_BYTES, STATE_FILE},
+};
+use tempfile::TempDir;
+use tokio::io::{AsyncRead, AsyncSeekExt};
+
+use super::git::Git;
+
+/// Each upload arrives as a pack of its own, and git slows down among hundreds.
+const PACKS_BEFORE_REPACK: u32 = 50;
+/// What `git index-pack` says when the fault is in the pack, not in this computer.
+const DAMAGE: &[&str] = &[
+    "fsck error",
+    "pack signature mismatch",
+    "pack version",
+    "pack is corrupted",
+    "pack has bad object",
+    "pack has junk",
+    "unresolved delta",
+    "early EOF",
+    "premature end of pack",
+    "did not receive expected object",
+    "appears twice in the pack",
+    "expected type",
+    "Not all child objects",
+    "invalid commit",
+    "invalid tree",
+    "invalid tag",
+];
+
+/// Dropping it removes it.
+pub struct Cache {
+    directory: TempDir,
+    packs: u32,
+}
+
+/// A commit that Berth makes. The same parts always give the same commit, so a retry changes nothing.
+pub struct Commit<'a> {
+    pub tree: &'a str,
+    pub parents: &'a [&'a CommitId],
+    /// Seconds since the Unix epoch.
+    pub time: i64,
+    pub message: &'a str,
+}
+
+impl Cache {
+    pub async fn create(parent: &Path) -> anyhow::Result<Self> {
+        tokio::fs::create_dir_all(parent).await?;
+        let directory =
+            TempDir::new_in(parent).with_context(|| format!("cannot write to {}", parent.display()))?;
+        let cache = Self { directory, packs: 0 };
+        cache.git(&["init", "--quiet", "--bare", "--template=", "--object-format=sha1"]).text(&[]).await?;
+        Ok(cache)
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> Git {
+        Git::new(self.directory.path(), arguments)
+    }
+
+    /// Takes in a machine's pack, which is to lead from `parent` to `commit`. The inner error says
+    /// how the pack is damaged; the outer one that it could not be judged.
+    pub async fn unpack(
+        &mut self,
+        pack: impl AsyncRead + Unpin,
+        parent: Option<&CommitId>,
+        commit: &CommitId,
+    ) -> anyhow::Result<Result<(), String>> {
+        // `--strict` also refuses an object that names a missing one, so the cache is always whole.
+        let outcome = self.git(&["index-pack", "--stdin", "--strict", "--fix-thin"]).run(pack).await?;
+        if !outcome.status.success() {
+            let complaint = outcome.stderr.lines().take(3).collect::<Vec<_>>().join("; ");
+            let complaint = complaint[..complaint.floor_char_boundary(500)].to_owned();
+            return match DAMAGE.iter().any(|sign| outcome.stderr.contains(sign)) {
+                true => Ok(Err(complaint)),
+                false => anyhow::bail!("git index-pack failed ({}): {complaint}", outcome.status),
+            };
+        }
+        self.packs += 1;
+        if self.packs.is_multiple_of(PACKS_BEFORE_REPACK) {
+            self.git(&["repack", "--quiet", "-d", "-n", "--geometric=2", "--no-write-bitmap-index"])
+                .text(&[])
+                .await?;
+        }
+        if !self.has_commits([commit]).await? {
+            return Ok(Err(format!("it lacks the commit {commit}")));
+        }
+        Ok(match parent {
+            Some(parent) if !self.reaches(commit, parent).await? => {
+                Err(format!("{commit} does not follow {parent}"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    pub async fn has_commits(&self, commits: impl IntoIterator<Item = &CommitId>) -> anyhow::Result<bool> {
+        let types =
+            self.git(&["cat-file", "--batch-check=%(objecttype)"]).text(lines(commits).as_bytes()).await?;
+        Ok(types.lines().all(|kind| kind == "commit"))
+    }
+
+    /// Whether `ancestor` is `commit` or comes before it. Both must be here.
+    pub async fn reaches(&self, commit: &CommitId, ancestor: &CommitId) -> anyhow::Result<bool> {
+        let question = ["merge-base", "--is-ancestor", ancestor.as_str(), commit.as_str()];
+        Ok(commit == ancestor || self.git(&question).answer().await?)
+    }
+
+    /// A commit's tree, and its time in seconds since the Unix epoch.
+    pub async fn describe(&self, commit: &CommitId) -> anyhow::Result<(String, i64)> {
+        let line = self.git(&["log", "-1", "--format=%T %ct", commit.as_str(), "--"]).text(&[]).await?;
+        let (tree, time) = line.split_once(' ').unwrap_or((&line, ""));
+        Ok((tree.to_owned(), time.parse().unwrap_or_default()))
+    }
+
+    pub async fn commit(&self, commit: Commit<'_>) -> anyhow::Result<CommitId> {
+        let Commit { tree, parents, time, message } = commit;
+        let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+        let text = format!(
+            "tree {tree}\n{parents}author {AUTHOR} {time} +0000\ncommitter {AUTHOR} {time} +0000\n\n{message}\n"
+        );
+        Ok(self
+            .git(&["hash-object", "-t", "commit", "-w", "--stdin"])
+            .text(text.as_bytes())
+            .await?
+            .parse()?)
+    }
+
+    /// The refs that a commit of the history chain records, if it records them soundly.
+    pub async fn state(&self, history: &CommitId) -> anyhow::Result<Option<GitState>> {
+        let file = format!("{history}:{STATE_FILE}");
+        let size = self
+            .git(&["cat-file", "--batch-check=%(objecttype) %(objectsize)"])
+            .text(file.as_bytes())
+            .await?;
+        let size = size.strip_prefix("blob ").and_then(|size| size.parse::<usize>().ok());
+        if size.is_none_or(|size| size > MAX_STATE_BYTES) {
+            return Ok(None);
+        }
+        let text = self.git(&["cat-file", "blob", &file]).text(&[]).await?;
+        let Ok(state) = serde_json::from_str::<GitState>(&text) else { return Ok(None) };
+        Ok(self.has_commits(state.commits()).await?.then_some(state))
+    }
+
+    /// A pack of all that `whole` reach, and of `alone` with its tree but without its ancestors.
+    pub async fn pack(
+        &self,
+        whole: &[&CommitId],
+        alone: Option<&CommitId>,
+    ) -> anyhow::Result<tokio::fs::File> {
+        let cut = alone.map(|commit| format!("--shallow {commit}\n{commit}\n")).unwrap_or_default();
+        let file = tempfile::tempfile_in(self.directory.path())?;
+        let git = self.git(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
+        git.output_to(file.try_clone()?).text((cut + &lines(whole.iter().copied())).as_bytes()).await?;
+        let mut file = tokio::fs::File::from_std(file);
+        file.rewind().await?;
+        Ok(file)
+    }
+}
+
+fn lines<'a>(commits: impl IntoIterator<Item = &'a CommitId>) -> String {
+    commits.into_iter().map(|commit| format!("{commit}\n")).collect()
+}

@@ -1,0 +1,193 @@
+//! The final push: the last checkpoint's files, on a branch that a plain clone shows.
+//!
+//! The orchestrator makes the commit, not the machine, so a lost machine's work gets there too.
+
+use berth_protocol::{
+    CommitId,
+    history::{AUTOSAVE_BRANCH, GitState, HISTORY_BRANCH, Head, MAIN_BRANCH},
+};
+
+use super::{
+    Failure,
+    cache::{Cache, Commit},
+    chains,
+    remote::{Branches, Refusal, Remote},
+};
+use crate::{
+    clock,
+    forge::{ForgeError, Trouble},
+    lifecycle::{FinalPush, Target},
+    project::{Delivery, Project, Tips},
+};
+
+/// How far back on a branch Berth looks for its own commits.
+const LOOK_BACK: usize = 1000;
+
+/// Delivers the newest workspace that the forge has confirmed, and reads the refs back.
+pub async fn deliver(
+    cache: &Cache,
+    remote: &Remote,
+    project: &Project,
+    asked: &FinalPush,
+    branches: Branches,
+) -> Result<Delivery, Failure> {
+    let Some(checkpoint) = project.saves.files.pushed.clone() else {
+        let detail = "The forge has no checkpoint of this project, and the outbox none that git accepts.";
+        return Err(ForgeError::new(Trouble::ContentRefused, detail).into());
+    };
+    let tips = Tips { checkpoint, history: project.saves.history.pushed.clone() };
+    let (branch, commit) = match asked.target {
+        Target::Autosave => (AUTOSAVE_BRANCH.to_owned(), tips.checkpoint.clone()),
+        Target::Branch => Workspace::read(cache, project, &tips).await?.land(remote, &branches).await?,
+    };
+
+    let on_forge = remote.fetch(cache).await?;
+    let mut expected = vec![(branch.as_str(), &commit), (AUTOSAVE_BRANCH, &tips.checkpoint)];
+    expected.extend(tips.history.iter().map(|history| (HISTORY_BRANCH, history)));
+    let mut refs = Branches::new();
+    for (branch, commit) in expected {
+        match on_forge.get(branch) {
+            Some(tip) if cache.reaches(tip, commit).await? => {
+                refs.insert(format!("refs/heads/{branch}"), tip.clone())
+            }
+            _ => {
+                let detail = format!("The forge took the push, but does not show {commit} on {branch}.");
+                return Err(ForgeError::new(Trouble::Unavailable, detail).into());
+            }
+        };
+    }
+    Ok(Delivery { id: asked.id, target: asked.target, tips, commit, branch, refs, pushed_at: clock::now() })
+}
+
+/// A checkpoint's files, with the refs that were recorded beside them.
+pub struct Workspace<'a> {
+    cache: &'a Cache,
+    project: &'a Project,
+    tree: String,
+    time: i64,
+    pub state: GitState,
+}
+
+/// A commit that the forge's branch has and the workspace's lacks.
+struct Ahead {
+    commit: CommitId,
+    tree: String,
+    /// It is the unaltered commit of an earlier final push of this project.
+    ours: bool,
+}
+
+impl<'a> Workspace<'a> {
+    pub async fn read(cache: &'a Cache, project: &'a Project, tips: &Tips) -> anyhow::Result<Self> {
+        let (tree, time) = cache.describe(&tips.checkpoint).await?;
+        let recorded = match &tips.history {
+            Some(history) => cache.state(history).await?,
+            None => None,
+        };
+        let state = match recorded {
+            Some(state) => state,
+            None => GitState::on_branch(MAIN_BRANCH, chains::root(cache, project).await?),
+        };
+        Ok(Self { cache, project, tree, time, state })
+    }
+
+    /// The branch that is checked out, if it is one that Berth may move.
+    pub fn branch(&self) -> Option<&str> {
+        match &self.state.head {
+            Head::Branch(name) if !self.state.unfinished && name.split('/').next() != Some("berth") => {
+                Some(name)
+            }
+            _ => None,
+        }
+    }
+
+    /// The commit on the way from HEAD to `tip` that holds exactly these files. If there is one, the
+    /// workspace has nothing that `tip` lacks.
+    pub async fn found_in(&self, tip: &CommitId) -> anyhow::Result<Option<CommitId>> {
+        if !self.leads_to(tip).await? {
+            return Ok(None);
+        }
+        let same = self.ahead(tip).await?.into_iter().find(|ahead| ahead.tree == self.tree);
+        Ok(match same {
+            Some(ahead) => Some(ahead.commit),
+            None => self.head_if_clean().await?.cloned(),
+        })
+    }
+
+    /// Gives the branch and the commit that hold the files.
+    async fn land(&self, remote: &Remote, branches: &Branches) -> Result<(String, CommitId), Failure> {
+        let work = match self.head_if_clean().await? {
+            Some(head) => head.clone(),
+            None => self.commit_on(self.state.head_commit().as_slice()).await?,
+        };
+        if let Some(branch) = self.branch()
+            && self.cache.git(&["check-ref-format", &format!("refs/heads/{branch}")]).answer().await?
+            && let Some(commit) = self.commit_for(branches.get(branch), &work).await?
+        {
+            let landed = match branches.get(branch) {
+                Some(tip) if self.cache.reaches(tip, &commit).await? => Ok(()),
+                _ => remote.push(self.cache, branch, &commit).await?,
+            };
+            match landed {
+                Ok(()) => return Ok((branch.to_owned(), commit)),
+                Err(Refusal { of_the_branch: true, .. }) => {}
+                Err(refusal) => return Err(refusal.into()),
+            }
+        }
+        let branch = format!("berth/closed-{}", &work.as_str()[..12]);
+        remote.push(self.cache, &branch, &work).await??;
+        Ok((branch, work))
+    }
+
+    /// The commit with these files that a branch at `tip` has already or can fast-forward to.
+    async fn commit_for(&self, tip: Option<&CommitId>, work: &CommitId) -> anyhow::Result<Option<CommitId>> {
+        let Some(tip) = tip else { return Ok(Some(work.clone())) };
+        if self.cache.reaches(work, tip).await? {
+            return Ok(Some(work.clone()));
+        }
+        let ahead = self.ahead(tip).await?;
+        if ahead.len() == LOOK_BACK || !ahead.iter().all(|ahead| ahead.ours) {
+            return self.found_in(tip).await;
+        }
+        // Only a close that was blocked or cancelled has moved the branch, and this one follows it.
+        Ok(Some(match (self.leads_to(tip).await?, self.state.head_commit()) {
+            (false, Some(head)) => self.commit_on(&[head, tip]).await?,
+            _ if self.cache.describe(tip).await?.0 == self.tree => tip.clone(),
+            _ => self.commit_on(&[tip]).await?,
+        }))
+    }
+
+    async fn head_if_clean(&self) -> anyhow::Result<Option<&CommitId>> {
+        let Some(head) = self.state.head_commit() else { return Ok(None) };
+        Ok((self.cache.describe(head).await?.0 == self.tree).then_some(head))
+    }
+
+    async fn leads_to(&self, tip: &CommitId) -> anyhow::Result<bool> {
+        match self.state.head_commit() {
+            Some(head) => self.cache.reaches(tip, head).await,
+            None => Ok(true),
+        }
+    }
+
+    /// Newest first.
+    async fn ahead(&self, tip: &CommitId) -> anyhow::Result<Vec<Ahead>> {
+        let range = self.state.head_commit().map_or(tip.to_string(), |head| format!("{head}..{tip}"));
+        let format = "--format=%H %T %(trailers:key=Berth-Close,valueonly,unfold,separator=%x2C)";
+        let log = self.cache.git(&["log", &format!("-{LOOK_BACK}"), format, &range, "--"]).text(&[]).await?;
+        let commits = log.lines().filter_map(|line| {
+            let mut fields = line.splitn(3, ' ');
+            let (commit, tree) = (fields.next()?.parse().ok()?, fields.next()?);
+            Some(Ahead { commit, tree: tree.to_owned(), ours: fields.next() == Some(&self.signature(tree)) })
+        });
+        Ok(commits.collect())
+    }
+
+    async fn commit_on(&self, parents: &[&CommitId]) -> anyhow::Result<CommitId> {
+        let message = format!("Save the workspace at close\n\nBerth-Close: {}", self.signature(&self.tree));
+        self.cache.commit(Commit { tree: &self.tree, parents, time: self.time, message: &message }).await
+    }
+
+    /// It names the tree, so that a commit which someone has amended no longer passes for Berth's.
+    fn signature(&self, tree: &str) -> String {
+        format!("{} {tree}", self.project.id)
+    }
+}

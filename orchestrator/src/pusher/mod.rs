@@ -1,0 +1,220 @@
+//! The pusher: takes what is in the outbox to the forge, with the credential that only the
+//! orchestrator has, and brings a workspace back for a new machine.
+
+mod cache;
+mod chains;
+mod final_push;
+mod git;
+mod naming;
+mod remote;
+mod restore;
+mod schedule;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+use berth_protocol::{
+    ProjectId,
+    api::{Fault, ProjectState},
+};
+use chains::Bench;
+use jiff::Timestamp;
+use remote::Remote;
+use tokio::sync::{Mutex, Semaphore};
+
+use crate::{
+    clock,
+    forge::{Forge, ForgeError, Trouble},
+    project::{Project, PushTrouble},
+    random,
+    signals::Signals,
+    store::Store,
+};
+
+/// How many packs are checked or made at once. Talking to the forge is not limited, so that a
+/// project whose pushes hang holds up no other.
+const HEAVY_RUNS: usize = 4;
+
+pub struct Pusher {
+    store: Store,
+    forge: Arc<dyn Forge>,
+    signals: Signals,
+    interval: Duration,
+    /// This process's own, so that a git which a killed one left running cannot write into it.
+    caches: PathBuf,
+    benches: std::sync::Mutex<HashMap<ProjectId, Arc<Mutex<Option<Bench>>>>>,
+    heavy_runs: Semaphore,
+}
+
+/// Why a push or a restore did not happen.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Forge(#[from] ForgeError),
+    /// Something that the project's owner has to know of, or mend.
+    #[error("{0}")]
+    Project(Fault),
+    /// The orchestrator's own store, disk or git. The owner is spared the details.
+    #[error("{0:#}")]
+    Internal(#[from] anyhow::Error),
+}
+
+impl Pusher {
+    /// Clears `directory` of the caches of earlier processes.
+    pub async fn new(
+        store: Store,
+        forge: Arc<dyn Forge>,
+        signals: Signals,
+        interval: Duration,
+        directory: &Path,
+    ) -> Self {
+        // What cannot be removed now goes at the next start.
+        let _ = tokio::fs::remove_dir_all(directory).await;
+        let caches = directory.join(random::hex::<4>());
+        Self {
+            store,
+            forge,
+            signals,
+            interval,
+            caches,
+            benches: Default::default(),
+            heavy_runs: Semaphore::new(HEAVY_RUNS),
+        }
+    }
+
+    /// Pushes if the project is due, and says when to look again if nothing changes.
+    pub async fn attend(&self, id: &ProjectId) -> anyhow::Result<Option<Duration>> {
+        let Some(project) = self.store.project(id).await? else {
+            self.clear_bench(id);
+            return Ok(None);
+        };
+        let hurry = project.saves.unpushed() && self.store.in_a_hurry(id).await?;
+        let began_at = clock::now();
+        match schedule::due_at(&project, hurry, self.interval) {
+            Some(due_at) if due_at > began_at => return Ok(Some(clock::between(began_at, due_at))),
+            Some(_) => {}
+            None => {
+                if matches!(project.lifecycle.state, ProjectState::Closed | ProjectState::Failed) {
+                    self.clear_bench(id);
+                }
+                return self.report(&project, None).await.map(|()| None);
+            }
+        }
+        let trouble = self.push(&project).await.err().map(|failure| failure.trouble(&project, began_at));
+        self.report(&project, trouble).await?;
+        self.signals.changed(id);
+        Ok(None)
+    }
+
+    async fn push(&self, project: &Project) -> Result<(), Failure> {
+        let remote = self.remote(project).await?;
+        let name = &remote.repository.full_name;
+        if !remote.repository.private {
+            let detail = format!("{name} is public, so nothing is pushed to it. Make it private again.");
+            return Err(ForgeError::new(Trouble::Public, detail).into());
+        }
+        if remote.repository.archived {
+            let detail = format!("{name} is archived, so nothing can be pushed to it. Unarchive it.");
+            return Err(ForgeError::new(Trouble::Archived, detail).into());
+        }
+        let asked_before = project.undelivered();
+        self.at_bench(&project.id, async |bench| {
+            let (project, branches) = self.push_chains(bench, &project.id, &remote).await?;
+            // A request that came during the push may be for more than was pushed, and gets its own.
+            if let Some(asked) = project.undelivered().filter(|asked| Some(*asked) == asked_before) {
+                let delivery = final_push::deliver(&bench.cache, &remote, &project, asked, branches).await?;
+                self.store.record_delivery(&project.id, &delivery).await?;
+                tracing::info!(project = %project.id, commit = %delivery.commit, "final push confirmed");
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The project's repository as it is now, which is created if there is none.
+    async fn remote(&self, project: &Project) -> Result<Remote, Failure> {
+        let repository = match &project.saves.repository {
+            Some(known) => self.forge.inspect(known).await?,
+            None => {
+                let marker = naming::marker(self.store.installation(), &project.id);
+                self.forge.create(&naming::repository(project), &marker).await?
+            }
+        };
+        if project.saves.repository.as_ref() != Some(&repository) {
+            self.store.record_repository(&project.id, &repository).await?;
+            self.signals.changed(&project.id);
+        }
+        Ok(Remote { credential: self.forge.credential(&repository).await?, repository })
+    }
+
+    /// Records that pushing fails, or no longer does, and logs the change.
+    async fn report(&self, project: &Project, trouble: Option<PushTrouble>) -> anyhow::Result<()> {
+        let code = |trouble: &Option<PushTrouble>| trouble.as_ref().map(|trouble| trouble.fault.code.clone());
+        match &trouble {
+            None if project.saves.trouble.is_none() => return Ok(()),
+            None => tracing::info!(project = %project.id, "pushing no longer fails"),
+            Some(_) if code(&trouble) == code(&project.saves.trouble) => {}
+            Some(PushTrouble { fault, .. }) => tracing::warn!(project = %project.id, %fault, "cannot push"),
+        }
+        self.store.record_trouble(&project.id, trouble.as_ref()).await
+    }
+
+    /// Runs `work` alone with the project's cache, which is made if there is none.
+    async fn at_bench<T>(
+        &self,
+        project: &ProjectId,
+        work: impl AsyncFnOnce(&mut Bench) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let slot = self.benches().entry(project.clone()).or_default().clone();
+        let mut slot = slot.lock().await;
+        // It is out of its slot meanwhile, so that work which is cancelled leaves no stale lock.
+        let mut bench = match slot.take() {
+            Some(bench) => bench,
+            None => Bench::new(&self.caches).await?,
+        };
+        let outcome = work(&mut bench).await;
+        if !matches!(outcome, Err(Failure::Internal(_))) {
+            *slot = Some(bench);
+        }
+        outcome
+    }
+
+    fn clear_bench(&self, project: &ProjectId) {
+        if let Some(bench) = self.benches().remove(project) {
+            tokio::task::spawn_blocking(move || drop(bench));
+        }
+    }
+
+    fn benches(&self) -> std::sync::MutexGuard<'_, HashMap<ProjectId, Arc<Mutex<Option<Bench>>>>> {
+        self.benches.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Failure {
+    fn trouble(self, project: &Project, tried_at: Timestamp) -> PushTrouble {
+        let now = clock::now();
+        let since = project.saves.trouble.as_ref().map_or(tried_at, |earlier| earlier.since);
+        let fault = self.fault(&project.id);
+        let retry_at = fault.retry_at.max(Some(clock::next_try(since, now)));
+        PushTrouble { fault: Fault { retry_at, ..fault }, since, tried_at }
+    }
+
+    fn fault(self, project: &ProjectId) -> Fault {
+        match self {
+            Self::Forge(ForgeError { trouble, detail, retry_after, paths }) => {
+                let retry_at = retry_after.map(|pause| clock::after(clock::now(), pause));
+                Fault { paths, retry_at, ..Fault::new(trouble.code(), detail) }
+            }
+            Self::Project(fault) => fault,
+            Self::Internal(error) => {
+                tracing::error!(%project, error = format!("{error:#}"), "the pusher failed");
+                let detail = "The orchestrator could not work on the repository. Its log has the cause.";
+                Fault::new("internal_error", detail)
+            }
+        }
+    }
+}

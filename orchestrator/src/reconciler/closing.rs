@@ -1,0 +1,233 @@
+//! The planner's half for `closing` and `blocked`: seal, push, record the receipt, and only then
+//! give the machine up. [`release`] is the one way to destroy a machine that holds work.
+
+use std::time::Duration;
+
+use berth_protocol::{
+    api::{Fault, Force, ProjectState},
+    tunnel::{CheckpointReply, Omissions, Phase},
+};
+use jiff::Timestamp;
+
+use super::plan::{Sighting, Situation, Step, unreachable};
+use crate::{
+    clock::after,
+    gateway::Contact,
+    lifecycle::{Blocked, Close, FinalPush, Lifecycle, Obstacle, Release, Sealed, Target},
+    project::{Project, Tips},
+    runtime::Observed,
+};
+
+/// Each attempt to close stops what runs in the machine, so they must not come thick and fast.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+pub(super) fn closing(situation: Situation) -> Step {
+    let project = situation.project;
+    let close = close_of(project);
+    if close.release.is_some() {
+        return finish(situation, close);
+    }
+    if close.force == Some(Force::Discard) {
+        return release(situation, asking_for_push(situation, close, Target::Autosave));
+    }
+    if let Some(machine) = situation.machine {
+        if !situation.machine_was_used() {
+            return Step::Retire(project.lifecycle.clone());
+        }
+        if machine.lost() {
+            return Step::Retire(with(project, Close { lost: close.sealed.is_none(), ..close }));
+        }
+        match &close.sealed {
+            None => return seal(situation, close, machine),
+            Some(sealed) if close.force.is_none() && sealed.omissions.blocking().next().is_some() => {
+                return block(project, Obstacle::Omissions, omitted(&sealed.omissions), situation.now);
+            }
+            // The outbox no longer holds what was sealed: the pusher found it damaged.
+            Some(sealed) if project.saves.tips().as_ref() != Some(&sealed.tips) => {
+                let detail =
+                    "The machine's last checkpoint did not reach the outbox whole. The close tries again.";
+                return block(
+                    project,
+                    Obstacle::Machine,
+                    Fault::new("checkpoint_refused", detail),
+                    situation.now,
+                );
+            }
+            Some(_) => {}
+        }
+    }
+    if close.force.is_some() || project.saves.tips().is_none() {
+        return release(situation, asking_for_push(situation, close, Target::Branch));
+    }
+    push(situation, close)
+}
+
+/// What follows the daemon's answer to a seal.
+pub fn after_seal(project: &Project, reply: CheckpointReply, now: Timestamp) -> Step {
+    match reply {
+        CheckpointReply::Saved { checkpoint, history, omissions } => {
+            let sealed = Some(Sealed { tips: Tips { checkpoint, history }, omissions });
+            Step::Record(with(project, Close { sealed, final_push: None, ..close_of(project) }))
+        }
+        CheckpointReply::Failed { fault } => block(project, Obstacle::Machine, fault, now),
+    }
+}
+
+pub(super) fn blocked(situation: Situation) -> Step {
+    let Situation { project, machine, limits, now, .. } = situation;
+    let lifecycle = &project.lifecycle;
+    let close = close_of(project);
+    let Some(Blocked { by, times, .. }) = close.blocked else {
+        return Step::Record(lifecycle.close(None, now));
+    };
+    let overdue_at = project.overdue_at(limits);
+    if situation.reached(overdue_at) {
+        return overdue(situation, close, by);
+    }
+    match machine {
+        Some(machine) if machine.lost() => return Step::Record(lifecycle.close(None, now)),
+        Some(Sighting { contact: Contact::Silent { .. }, observed: Observed::Stopped }) => {
+            return Step::Restart;
+        }
+        _ => {}
+    }
+    let (cleared, reason) = match (by, &project.saves.trouble) {
+        (Obstacle::Machine, _) => {
+            let status = machine.and_then(|machine| machine.contact.ready());
+            (status.is_some_and(|status| status.save_error.is_none()), None)
+        }
+        (Obstacle::Omissions, _) => (project.saves.omissions.blocking().next().is_none(), None),
+        (Obstacle::Forge, trouble) => {
+            (project.undelivered().is_none(), trouble.as_ref().map(|t| t.fault.clone()))
+        }
+    };
+    let pause = Duration::from_secs(2u64.saturating_pow(times.saturating_sub(1)) - 1).min(LONGEST_PAUSE);
+    let retry_at = after(lifecycle.since, pause);
+    let step = match cleared {
+        true if now >= retry_at => Step::Record(lifecycle.close(None, now)),
+        true => Step::Wait(Some(retry_at)),
+        false => situation.explain(reason.or(lifecycle.reason.clone())),
+    };
+    step.waking_by(overdue_at)
+}
+
+/// The operator's limit forces the close. A machine that blocked even that is given up as lost.
+fn overdue(situation: Situation, mut close: Close, by: Obstacle) -> Step {
+    let Situation { project, now, .. } = situation;
+    let detail = "The close was blocked for longer than the operator allows, and was forced.";
+    close.cause = Some(Fault::new("blocked_limit", detail));
+    if close.force.is_some() && by == Obstacle::Machine {
+        return release(situation, asking_for_push(situation, Close { lost: true, ..close }, Target::Branch));
+    }
+    Step::Record(with(project, close).close(Some(Force::KeepSaved), now))
+}
+
+fn seal(situation: Situation, close: Close, machine: &Sighting) -> Step {
+    let Situation { project, now, .. } = situation;
+    let silent_since = match (&machine.contact, &machine.observed) {
+        (Contact::Connected(status), _) if status.phase != Phase::Blank => return Step::Seal,
+        (Contact::Connected(_), _) => project.lifecycle.since,
+        (Contact::Silent { .. }, Observed::Stopped) => return Step::Restart,
+        (Contact::Silent { since }, _) => project.lifecycle.since.max(*since),
+    };
+    let deadline = after(silent_since, situation.silence_limit());
+    if now < deadline {
+        return Step::Wait(Some(deadline));
+    }
+    let mut fault = unreachable(&machine.observed);
+    if close.force.is_some() {
+        fault.detail += " Only the force `discard` gives up what it has not saved.";
+    }
+    block(project, Obstacle::Machine, fault, now)
+}
+
+fn push(situation: Situation, close: Close) -> Step {
+    let Situation { project, limits, now, .. } = situation;
+    let Some(asked) = &close.final_push else {
+        return Step::Record(with(project, asking_for_push(situation, close, Target::Branch)));
+    };
+    if let Some(delivery) = project.delivery() {
+        return match project.saves.tips().as_ref() == Some(&delivery.tips) {
+            true => release(situation, close),
+            false => Step::Record(with(project, Close { final_push: None, ..close })),
+        };
+    }
+    // Only a failure of this very push counts: an older one may have cleared.
+    let Some(trouble) = project.saves.trouble.as_ref().filter(|trouble| trouble.tried_at >= asked.asked_at)
+    else {
+        return Step::Wait(None);
+    };
+    let deadline = after(trouble.since, limits.close_patience);
+    match now >= deadline {
+        true => block(project, Obstacle::Forge, trouble.fault.clone(), now),
+        false => situation.explain(Some(trouble.fault.clone())).waking_by(Some(deadline)),
+    }
+}
+
+/// Asks the pusher for a final push, if there is anything to push.
+fn asking_for_push(situation: Situation, close: Close, target: Target) -> Close {
+    let Situation { project, now, .. } = situation;
+    let final_push = project.saves.tips().map(|tips| {
+        // If no machine has held the work since an earlier close delivered it, that delivery stands.
+        let untouched = close.sealed.is_none() && !close.lost && project.machine.is_none();
+        let earlier = project.saves.delivery.as_ref();
+        let earlier =
+            earlier.filter(|delivery| untouched && delivery.tips == tips && delivery.target == target);
+        FinalPush { id: earlier.map_or(project.generation, |delivery| delivery.id), target, asked_at: now }
+    });
+    Close { final_push, ..close }
+}
+
+/// Records the receipt and gives the machine up, in one write.
+fn release(situation: Situation, close: Close) -> Step {
+    let Situation { project, now, .. } = situation;
+    let omissions = close.sealed.as_ref().map_or(&project.saves.omissions, |sealed| &sealed.omissions);
+    let release = Some(Release { left_out: omissions.left_out.clone(), destroyed_at: None });
+    let cause = close.cause.clone();
+    Step::Retire(with(project, Close { release, ..close }).entering(ProjectState::Closing, cause, now))
+}
+
+fn finish(situation: Situation, mut close: Close) -> Step {
+    let Situation { project, now, .. } = situation;
+    if project.retiring {
+        return Step::Wait(None);
+    }
+    if let Some(release) = &mut close.release {
+        release.destroyed_at = Some(now);
+    }
+    let cause = close.cause.clone();
+    Step::Record(with(project, close).entering(ProjectState::Closed, cause, now))
+}
+
+/// The machine becomes usable again, so its seal no longer holds.
+fn block(project: &Project, by: Obstacle, reason: Fault, now: Timestamp) -> Step {
+    let close = close_of(project);
+    let (first_at, times) =
+        close.blocked.as_ref().map_or((now, 0), |blocked| (blocked.first_at, blocked.times));
+    let blocked = Some(Blocked { by, first_at, times: times.saturating_add(1) });
+    // The pusher keeps trying the final push, whose success is how a forge is seen to be back.
+    let final_push = close.final_push.clone().filter(|_| by == Obstacle::Forge);
+    let close = Close { sealed: None, final_push, blocked, ..close };
+    Step::Record(with(project, close).entering(ProjectState::Blocked, Some(reason), now))
+}
+
+fn omitted(omissions: &Omissions) -> Fault {
+    let mut reasons: Vec<_> = omissions.blocking().map(|entry| entry.reason.as_str()).collect();
+    reasons.sort_unstable();
+    reasons.dedup();
+    let detail = format!(
+        "Some files cannot be saved ({}). Fetch, mend or remove them and the close finishes by itself, or close \
+         with the force `keep_saved` to give them up.",
+        reasons.join(", ")
+    );
+    let paths = omissions.blocking().map(|entry| entry.path.clone()).collect();
+    Fault { paths, ..Fault::new("files_not_saved", detail) }
+}
+
+fn close_of(project: &Project) -> Close {
+    project.lifecycle.close.clone().unwrap_or_default()
+}
+
+fn with(project: &Project, close: Close) -> Lifecycle {
+    Lifecycle { close: Some(close), ..project.lifecycle.clone() }
+}

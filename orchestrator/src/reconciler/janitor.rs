@@ -1,0 +1,66 @@
+//! Destroying machines, and the round that picks up whatever a signal did not.
+//!
+//! A machine is destroyed only if the store says that it is retired. One that the store does not
+//! know may hold work that a restored database has forgotten, so it is left alone.
+
+use std::time::Duration;
+
+use berth_protocol::MachineId;
+
+use super::Reconciler;
+use crate::{clock, store::MachineState};
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(30);
+
+impl Reconciler {
+    pub async fn destroy(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
+        let record = self.store.machine(machine).await?;
+        let Some(record) = record.filter(|record| record.state != MachineState::Live) else {
+            return Ok(None);
+        };
+        self.runtime.destroy(machine).await?;
+        self.links.forget(machine);
+        self.store.record_destroyed(machine, clock::now()).await?;
+        self.signals.changed(&record.project);
+        tracing::info!(project = %record.project, %machine, "machine destroyed");
+        Ok(None)
+    }
+
+    /// The runtime says that something about the machine may have changed.
+    pub async fn notice(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
+        if let Some(record) = self.store.machine(machine).await? {
+            self.signals.changed(&record.project);
+        }
+        Ok(None)
+    }
+
+    /// Never returns. The first round is what resumes all work after a restart.
+    pub async fn make_rounds(&self) {
+        loop {
+            if let Err(error) = self.round().await {
+                tracing::warn!(error = format!("{error:#}"), "the janitor will try again");
+            }
+            tokio::time::sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    async fn round(&self) -> anyhow::Result<()> {
+        for project in self.store.unsettled_projects().await? {
+            self.signals.changed(&project);
+        }
+        for machine in self.store.retired_machines().await? {
+            self.signals.retired(&machine);
+        }
+        self.store.drop_abandoned_uploads().await?;
+        self.store.forget_old_keys(clock::now()).await?;
+        for machine in self.runtime.list().await? {
+            match self.store.machine(&machine).await? {
+                // A slow create can land after the destroy that was meant to undo it.
+                Some(record) if record.state == MachineState::Destroyed => self.signals.retired(&machine),
+                Some(_) => {}
+                None => tracing::warn!(%machine, "the store does not know this machine, so it is left alone"),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! The reconciler: looks at a project, asks the planner for the next step, and takes it. It decides
+//! nothing itself, and it alone touches the runtime.
+
+mod closing;
+mod janitor;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use berth_protocol::{MachineId, ProjectId, api::Fault, api::ProjectState, tunnel::CheckpointReply};
+use plan::{Sighting, Situation, Step};
+use secrecy::SecretString;
+
+use crate::{
+    clock,
+    config::Limits,
+    gateway::Links,
+    lifecycle::Lifecycle,
+    project::Project,
+    random,
+    runtime::Runtime,
+    signals::Signals,
+    store::{Change, MachineChange, Store},
+};
+
+/// Enough to hash and upload the largest workspace; a daemon that never answers gets no more.
+const SEAL_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+pub struct Reconciler {
+    pub store: Store,
+    pub runtime: Arc<dyn Runtime>,
+    pub links: Arc<Links>,
+    pub signals: Signals,
+    pub limits: Limits,
+}
+
+impl Reconciler {
+    /// Takes the project's next step, and says when to look again if nothing changes. A step that
+    /// changes something signals it, which brings the next.
+    pub async fn reconcile(&self, id: &ProjectId) -> anyhow::Result<Option<Duration>> {
+        let Some(project) = self.store.project(id).await? else { return Ok(None) };
+        let mut sighting = None;
+        if let Some(machine) = &project.machine {
+            let observed = self.runtime.observe(&machine.id).await;
+            sighting = Some(Sighting { observed, contact: self.links.contact(&machine.id) });
+        }
+        let step = plan::plan(Situation {
+            project: &project,
+            machine: sighting.as_ref(),
+            limits: &self.limits,
+            began_at: self.links.began_at(),
+            now: clock::now(),
+        });
+        self.take(project, step).await
+    }
+
+    async fn take(&self, mut project: Project, mut step: Step) -> anyhow::Result<Option<Duration>> {
+        loop {
+            let change = match step {
+                Step::Wait(until) => return Ok(until.map(|until| clock::between(clock::now(), until))),
+                Step::Record(lifecycle) => lifecycle.into(),
+                Step::RecordIfIdle(lifecycle) => Change { unless_active: true, ..lifecycle.into() },
+                Step::Admit(lifecycle) => Change { machine: MachineChange::Start, ..lifecycle.into() },
+                Step::Retire(lifecycle) => Change { machine: MachineChange::Retire, ..lifecycle.into() },
+                Step::Launch(lifecycle) => {
+                    step = self.launch(&mut project, lifecycle).await?;
+                    continue;
+                }
+                Step::Seal => {
+                    step = self.seal(&project).await?;
+                    continue;
+                }
+                Step::Restart => {
+                    let machine = machine_of(&project)?;
+                    self.runtime.restart(machine).await?;
+                    tracing::info!(project = %project.id, %machine, "machine restarted in place");
+                    return Ok(Some(Duration::from_secs(1)));
+                }
+            };
+            self.record(&project, &change).await?;
+            return Ok(None);
+        }
+    }
+
+    /// Says whether the project was still as it had been seen.
+    async fn record(&self, project: &Project, change: &Change) -> anyhow::Result<bool> {
+        let recorded = self.store.change(project, change, clock::now()).await?;
+        self.signals.changed(&project.id);
+        if !recorded {
+            return Ok(false);
+        }
+        if let (MachineChange::Retire, Some(machine)) = (&change.machine, &project.machine) {
+            self.links.forget(&machine.id);
+            self.signals.retired(&machine.id);
+        }
+        let Lifecycle { state, reason, .. } = &change.lifecycle;
+        if *state != project.lifecycle.state {
+            let reason = reason.as_ref().map(|reason| reason.code.as_str());
+            match state {
+                ProjectState::Blocked | ProjectState::Failed => {
+                    tracing::warn!(project = %project.id, reason, "project {state}");
+                }
+                _ => tracing::info!(project = %project.id, reason, "project {state}"),
+            }
+        }
+        Ok(true)
+    }
+
+    /// The machine is in the store before it exists, so no crash can leave one that nobody knows.
+    async fn launch(&self, project: &mut Project, lifecycle: Lifecycle) -> anyhow::Result<Step> {
+        let (id, key) = (MachineId::from_bytes(random::bytes()), SecretString::from(random::hex::<32>()));
+        let machine = MachineChange::Add { id: id.clone(), key: key.clone(), image: self.runtime.image() };
+        if !self.record(project, &Change { machine, ..lifecycle.into() }).await? {
+            return Ok(Step::Wait(None));
+        }
+        let Err(error) = self.runtime.create(&id, &key).await else { return Ok(Step::Wait(None)) };
+        tracing::warn!(project = %project.id, machine = %id, %error, "cannot create a machine");
+        *project = self.store.project(&project.id).await?.context("the project is gone")?;
+        // The error may have hidden a success, but until it is admitted the machine holds no work.
+        Ok(match project.lifecycle.state {
+            ProjectState::Starting => plan::after_failed_launch(&project.lifecycle, error, clock::now()),
+            _ => Step::Wait(None),
+        })
+    }
+
+    /// Gives up as soon as someone asks for something else, such as an open or a force.
+    async fn seal(&self, project: &Project) -> anyhow::Result<Step> {
+        let machine = machine_of(project)?;
+        let sealing =
+            tokio::time::timeout(SEAL_LIMIT, self.links.checkpoint(machine, Some(project.generation)));
+        let failed =
+            |detail: String| CheckpointReply::Failed { fault: Fault::new("checkpoint_failed", detail) };
+        let reply = tokio::select! {
+            reply = sealing => match reply {
+                Ok(Ok(reply)) => reply,
+                Ok(Err(error)) => failed(format!("The machine broke off its last checkpoint: {error}.")),
+                Err(_) => failed("The machine did not finish its last checkpoint in 30 minutes.".into()),
+            },
+            superseded = self.superseded(project) => return superseded.map(|()| Step::Wait(Some(clock::now()))),
+        };
+        if let CheckpointReply::Saved { omissions, .. } = &reply {
+            self.store.record_omissions(&project.id, machine, omissions).await?;
+        }
+        Ok(closing::after_seal(project, reply, clock::now()))
+    }
+
+    async fn superseded(&self, seen: &Project) -> anyhow::Result<()> {
+        let mut watch = self.signals.watch(&seen.id);
+        while self.store.project(&seen.id).await?.is_some_and(|project| project.generation == seen.generation)
+        {
+            watch.next().await;
+        }
+        Ok(())
+    }
+}
+
+fn machine_of(project: &Project) -> anyhow::Result<&MachineId> {
+    Ok(&project.machine.as_ref().context("the step needs a machine")?.id)
+}

@@ -1,0 +1,67 @@
+//! How one part of the orchestrator wakes the others. A signal carries no facts, which are all in
+//! the store, so one that is missed costs only time.
+
+use std::time::Duration;
+
+use berth_protocol::{MachineId, ProjectId};
+use tokio::sync::{broadcast, mpsc};
+
+/// How often a waiter looks for what another process wrote to the store.
+const LOOK_ANYWAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Signals {
+    reconciler: mpsc::UnboundedSender<ProjectId>,
+    pusher: mpsc::UnboundedSender<ProjectId>,
+    janitor: mpsc::UnboundedSender<MachineId>,
+    waiters: broadcast::Sender<ProjectId>,
+}
+
+/// The receiving ends, one for each queue.
+pub struct Nudges {
+    pub reconciler: mpsc::UnboundedReceiver<ProjectId>,
+    pub pusher: mpsc::UnboundedReceiver<ProjectId>,
+    pub janitor: mpsc::UnboundedReceiver<MachineId>,
+}
+
+impl Signals {
+    pub fn new() -> (Self, Nudges) {
+        let (reconciler, for_reconciler) = mpsc::unbounded_channel();
+        let (pusher, for_pusher) = mpsc::unbounded_channel();
+        let (janitor, for_janitor) = mpsc::unbounded_channel();
+        let signals = Self { reconciler, pusher, janitor, waiters: broadcast::Sender::new(1024) };
+        (signals, Nudges { reconciler: for_reconciler, pusher: for_pusher, janitor: for_janitor })
+    }
+
+    /// Something about the project may have changed.
+    pub fn changed(&self, project: &ProjectId) {
+        // Nobody listens during a shutdown, and often nobody waits.
+        let _ = self.reconciler.send(project.clone());
+        let _ = self.pusher.send(project.clone());
+        let _ = self.waiters.send(project.clone());
+    }
+
+    /// The machine is to be destroyed.
+    pub fn retired(&self, machine: &MachineId) {
+        let _ = self.janitor.send(machine.clone());
+    }
+
+    /// Call this before the first look at the project, so that no change falls in between.
+    pub fn watch(&self, project: &ProjectId) -> Watch {
+        Watch { project: project.clone(), changes: self.waiters.subscribe() }
+    }
+}
+
+pub struct Watch {
+    project: ProjectId,
+    changes: broadcast::Receiver<ProjectId>,
+}
+
+impl Watch {
+    /// Waits until another look at the project is worth it.
+    pub async fn next(&mut self) {
+        let change =
+            async { while self.changes.recv().await.is_ok_and(|project| project != self.project) {} };
+        let _ = tokio::time::timeout(LOOK_ANYWAY, change).await;
+    }
+}

@@ -1,0 +1,154 @@
+//! The store: all of the orchestrator's lasting state, and all of its SQL. Each statement is
+//! written once and runs on SQLite and on PostgreSQL.
+
+mod cipher;
+mod idempotency;
+mod machines;
+mod outbox;
+mod projects;
+mod row;
+mod saves;
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use cipher::Cipher;
+pub use idempotency::Remembered;
+pub use machines::{MachineRecord, MachineState};
+pub use outbox::{CHUNK_BYTES, Entry, Offer};
+pub use projects::{Change, Cursor, Filter, MachineChange};
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::{
+    AnyConnection, AnyPool, ConnectOptions, Connection, SqlStr,
+    any::{AnyConnectOptions, AnyPoolOptions},
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    sqlite::SqliteConnectOptions,
+};
+
+use crate::{config::Database, random};
+
+/// In order. A released migration is never edited: the database holds its checksum.
+const MIGRATIONS: &[(&str, &str)] = &[("projects", include_str!("../../../migrations/0001_projects.sql"))];
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// An acknowledged checkpoint has to survive a power cut, and a drained outbox to give its space back.
+const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+     PRAGMA journal_size_limit = 16777216";
+
+#[derive(Clone)]
+pub struct Store {
+    pool: AnyPool,
+    cipher: Cipher,
+    installation: String,
+}
+
+impl Store {
+    /// Connects, migrates, and checks that the key is the one that the store was written with.
+    pub async fn open(database: &Database, encryption_key: &SecretString) -> anyhow::Result<Self> {
+        // A pool would retry in silence, and then report a time-out instead of the cause.
+        connect(database).await?.close().await?;
+        let pool = match database {
+            // SQLite has one writer. With one connection the others queue, rather than fail as busy.
+            Database::Sqlite(_) => AnyPoolOptions::new().max_connections(1).after_connect(|connection, _| {
+                Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
+            }),
+            Database::Postgres(_) => AnyPoolOptions::new().max_connections(10).acquire_timeout(CONNECT_LIMIT),
+        };
+        let pool = pool.connect_with(options(database)?).await?;
+        migrate(&pool).await?;
+
+        let cipher = Cipher::new(encryption_key);
+        let installation =
+            String::from_utf8(settle(&pool, "installation", random::hex::<10>().into()).await?)?;
+        let proof = settle(&pool, "key_check", cipher.seal("key_check", &[])).await?;
+        if cipher.open("key_check", &proof).is_err() {
+            bail!(
+                "BERTH_ENCRYPTION_KEY is not the key that this database was written with, so nothing in it \
+                 could be read. Start with the earlier key."
+            );
+        }
+        Ok(Self { pool, cipher, installation })
+    }
+
+    /// The random name that marks the machines and repositories of this store.
+    pub fn installation(&self) -> &str {
+        &self.installation
+    }
+
+    pub async fn ping(&self) -> anyhow::Result<()> {
+        sqlx::query("SELECT 1").execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+/// Says what the database is, or why it cannot be used. It changes nothing.
+pub async fn examine(database: &Database) -> anyhow::Result<String> {
+    match database {
+        Database::Sqlite(path) if !path.exists() => Ok(format!("SQLite will create {}", path.display())),
+        Database::Sqlite(path) => {
+            let mut connection = connect(database).await?;
+            let read = sqlx::query("SELECT count(*) FROM sqlite_schema").execute(&mut connection).await;
+            read.with_context(|| format!("cannot read {}; restore it from a backup", path.display()))?;
+            Ok(format!("SQLite in {}", path.display()))
+        }
+        Database::Postgres(_) => {
+            let ask =
+                "SELECT current_setting('server_version'), has_schema_privilege(current_schema(), 'CREATE')";
+            let (version, may_create): (String, Option<bool>) =
+                sqlx::query_as(ask).fetch_one(&mut connect(database).await?).await?;
+            if may_create != Some(true) {
+                bail!("the role in BERTH_DATABASE_URL may not create tables; make it the database's owner");
+            }
+            Ok(format!("PostgreSQL {version}"))
+        }
+    }
+}
+
+fn options(database: &Database) -> anyhow::Result<AnyConnectOptions> {
+    sqlx::any::install_default_drivers();
+    let url = match database {
+        Database::Sqlite(path) => {
+            SqliteConnectOptions::new().filename(path).create_if_missing(true).to_url_lossy()
+        }
+        Database::Postgres(url) => url.expose_secret().parse().context("BERTH_DATABASE_URL is not a URL")?,
+    };
+    Ok(AnyConnectOptions::from_url(&url)?.disable_statement_logging())
+}
+
+async fn connect(database: &Database) -> anyhow::Result<AnyConnection> {
+    let cause = match tokio::time::timeout(CONNECT_LIMIT, options(database)?.connect()).await {
+        Ok(Ok(connection)) => return Ok(connection),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {} s", CONNECT_LIMIT.as_secs()),
+    };
+    match database {
+        Database::Sqlite(path) => bail!("cannot open {}: {cause}", path.display()),
+        Database::Postgres(_) => {
+            bail!("cannot connect to PostgreSQL: {cause}. Check that it runs, and BERTH_DATABASE_URL.")
+        }
+    }
+}
+
+async fn migrate(pool: &AnyPool) -> anyhow::Result<()> {
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
+        Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
+    });
+    match Migrator::with_migrations(migrations.collect()).run(pool).await {
+        Err(MigrateError::VersionMissing(version)) => {
+            bail!(
+                "a later release of Berth has migrated this database (to version {version}). Run that release."
+            )
+        }
+        result => result.context("cannot migrate the database"),
+    }
+}
+
+/// The setting's value, which is `proposed` if it had none.
+async fn settle(pool: &AnyPool, name: &str, proposed: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    let insert = sqlx::query("INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+    insert.bind(name).bind(proposed).execute(pool).await?;
+    Ok(sqlx::query_scalar("SELECT value FROM settings WHERE name = $1").bind(name).fetch_one(pool).await?)
+}

@@ -1,0 +1,261 @@
+//! Projects: reading them whole, and writing them by generation.
+
+use berth_protocol::{
+    MachineId, ProjectId,
+    api::{DesiredState, ProjectState},
+    tunnel::Chain,
+};
+use jiff::Timestamp;
+use secrecy::SecretString;
+use sqlx::{Row, any::AnyRow};
+
+use super::{
+    Store, machines,
+    row::{Columns, chain_name, present},
+};
+use crate::{
+    lifecycle::Lifecycle,
+    project::{Machine, Progress, Project, Saves, Spec},
+};
+
+/// One statement, so that all the parts of a project are from the same moment.
+macro_rules! select_projects {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT p.id, p.owner_id, p.canvas_id, p.created_at, p.active_at, p.generation, p.spec, p.lifecycle,
+                    m.id AS machine_id, m.image, m.started_at,
+                    (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired') AS retiring,
+                    s.repository, s.omissions, s.trouble, s.delivery,
+                    f.tip AS f_tip, f.tip_at AS f_tip_at, f.tip_upload AS f_tip_upload,
+                    f.pushed AS f_pushed, f.pushed_at AS f_pushed_at, f.pushed_upload AS f_pushed_upload,
+                    h.tip AS h_tip, h.tip_at AS h_tip_at, h.tip_upload AS h_tip_upload,
+                    h.pushed AS h_pushed, h.pushed_at AS h_pushed_at, h.pushed_upload AS h_pushed_upload
+             FROM projects p
+             JOIN saves s ON s.project_id = p.id
+             JOIN chains f ON f.project_id = p.id AND f.chain = 'files'
+             JOIN chains h ON h.project_id = p.id AND h.chain = 'history'
+             LEFT JOIN machines m ON m.project_id = p.id AND m.state = 'live' ",
+            $rest
+        ))
+    };
+}
+
+/// One write to a project, made whole or not at all.
+pub struct Change {
+    pub lifecycle: Lifecycle,
+    pub spec: Option<Spec>,
+    pub machine: MachineChange,
+    /// Refuse it if there has been activity since the project was read.
+    pub unless_active: bool,
+}
+
+impl From<Lifecycle> for Change {
+    fn from(lifecycle: Lifecycle) -> Self {
+        Self { lifecycle, spec: None, machine: MachineChange::Keep, unless_active: false }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum MachineChange {
+    Keep,
+    Add {
+        id: MachineId,
+        key: SecretString,
+        image: String,
+    },
+    /// It takes commands from now on, which counts as activity.
+    Start,
+    /// Its key is revoked, and it is left to the janitor.
+    Retire,
+}
+
+/// Which projects to list.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub owner: Option<String>,
+    pub canvas_id: Option<String>,
+    pub state: Option<ProjectState>,
+    pub after: Option<Cursor>,
+}
+
+/// A place in the list of projects, which is ordered by age.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cursor {
+    pub created_at: Timestamp,
+    pub id: ProjectId,
+}
+
+impl Store {
+    /// Adds the project unless its owner has one for that canvas, and says whether it did.
+    pub async fn add_project(&self, project: &Project) -> anyhow::Result<bool> {
+        let id = project.id.as_str();
+        let mut transaction = self.pool.begin().await?;
+        let added = sqlx::query(
+            "INSERT INTO projects
+                 (id, owner_id, canvas_id, created_at, active_at, generation, spec, lifecycle, state, desired)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (owner_id, canvas_id) DO NOTHING",
+        )
+        .bind(id)
+        .bind(&project.owner)
+        .bind(&project.canvas_id)
+        .bind(project.created_at.as_millisecond())
+        .bind(project.active_at.as_millisecond())
+        .bind(project.generation)
+        .bind(self.seal_spec(&project.id, &project.spec)?)
+        .bind(serde_json::to_string(&project.lifecycle)?)
+        .bind(project.lifecycle.state.as_str())
+        .bind(desired_name(project.lifecycle.desired))
+        .execute(&mut *transaction)
+        .await?;
+        if added.rows_affected() == 0 {
+            return Ok(false);
+        }
+        sqlx::query("INSERT INTO saves (project_id) VALUES ($1)").bind(id).execute(&mut *transaction).await?;
+        for chain in [Chain::Files, Chain::History] {
+            let insert = sqlx::query("INSERT INTO chains (project_id, chain) VALUES ($1, $2)");
+            insert.bind(id).bind(chain_name(chain)).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    pub async fn project(&self, id: &ProjectId) -> anyhow::Result<Option<Project>> {
+        let row = select_projects!("WHERE p.id = $1").bind(id.as_str()).fetch_optional(&self.pool).await?;
+        row.map(|row| self.read_project(&row)).transpose()
+    }
+
+    pub async fn project_of_canvas(&self, owner: &str, canvas_id: &str) -> anyhow::Result<Option<Project>> {
+        let select =
+            select_projects!("WHERE p.owner_id = $1 AND p.canvas_id = $2").bind(owner).bind(canvas_id);
+        select.fetch_optional(&self.pool).await?.map(|row| self.read_project(&row)).transpose()
+    }
+
+    /// Oldest first.
+    pub async fn projects(&self, filter: &Filter, limit: u32) -> anyhow::Result<Vec<Project>> {
+        let rows = select_projects!(
+            "WHERE ($1 IS NULL OR p.owner_id = $1) AND ($2 IS NULL OR p.canvas_id = $2)
+               AND ($3 IS NULL OR p.state = $3) AND (p.created_at, p.id) > ($4, $5)
+             ORDER BY p.created_at, p.id LIMIT $6"
+        )
+        .bind(filter.owner.clone())
+        .bind(filter.canvas_id.clone())
+        .bind(filter.state.map(|state| state.as_str().to_owned()))
+        .bind(filter.after.as_ref().map_or(i64::MIN, |cursor| cursor.created_at.as_millisecond()))
+        .bind(filter.after.as_ref().map_or("", |cursor| cursor.id.as_str()))
+        .bind(i64::from(limit))
+        .fetch_all(&self.pool)
+        .await?;
+        rows.iter().map(|row| self.read_project(row)).collect()
+    }
+
+    /// The projects for which the reconciler or the pusher may have something to do.
+    pub async fn unsettled_projects(&self) -> anyhow::Result<Vec<ProjectId>> {
+        let rows = sqlx::query(
+            "SELECT id FROM projects
+             WHERE state IN ('starting', 'running', 'closing', 'blocked') OR (state = 'closed' AND desired = 'running')
+             UNION SELECT project_id FROM outbox
+             UNION SELECT project_id FROM saves WHERE trouble IS NOT NULL OR owed > 0",
+        );
+        rows.fetch_all(&self.pool).await?.iter().map(|row| present(row.parsed("id"))).collect()
+    }
+
+    /// Makes the change unless the project has been written since `seen` was read, and says whether it did.
+    pub async fn change(&self, seen: &Project, change: &Change, now: Timestamp) -> anyhow::Result<bool> {
+        let mut transaction = self.pool.begin().await?;
+        let written = sqlx::query(
+            "UPDATE projects
+             SET generation = generation + 1, lifecycle = $1, state = $2, desired = $3, spec = COALESCE($4, spec),
+                 active_at = COALESCE($5, active_at)
+             WHERE id = $6 AND generation = $7 AND ($8 IS NULL OR active_at = $8)",
+        )
+        .bind(serde_json::to_string(&change.lifecycle)?)
+        .bind(change.lifecycle.state.as_str())
+        .bind(desired_name(change.lifecycle.desired))
+        .bind(change.spec.as_ref().map(|spec| self.seal_spec(&seen.id, spec)).transpose()?)
+        .bind(matches!(change.machine, MachineChange::Start).then(|| now.as_millisecond()))
+        .bind(seen.id.as_str())
+        .bind(seen.generation)
+        .bind(change.unless_active.then(|| seen.active_at.as_millisecond()))
+        .execute(&mut *transaction)
+        .await?;
+        if written.rows_affected() == 0 {
+            return Ok(false);
+        }
+        machines::change(&mut transaction, seen, &change.machine, now).await?;
+        if change.lifecycle.final_push() != seen.lifecycle.final_push() {
+            let delivered = seen.saves.delivery.as_ref().map(|delivery| delivery.id);
+            let owed = change.lifecycle.final_push().map(|push| push.id).filter(|id| Some(*id) != delivered);
+            let update = sqlx::query("UPDATE saves SET owed = $1 WHERE project_id = $2");
+            update.bind(owed).bind(seen.id.as_str()).execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    /// Records activity.
+    pub async fn touch(&self, id: &ProjectId, now: Timestamp) -> anyhow::Result<()> {
+        let update = sqlx::query("UPDATE projects SET active_at = $1 WHERE id = $2 AND active_at < $1");
+        update.bind(now.as_millisecond()).bind(id.as_str()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Forgets the project unless it has been written since `seen` was read, and says whether it did.
+    pub async fn forget_project(&self, seen: &Project) -> anyhow::Result<bool> {
+        let delete = sqlx::query("DELETE FROM projects WHERE id = $1 AND generation = $2");
+        Ok(delete.bind(seen.id.as_str()).bind(seen.generation).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    fn seal_spec(&self, id: &ProjectId, spec: &Spec) -> anyhow::Result<Vec<u8>> {
+        Ok(self.cipher.seal(&spec_place(id), &serde_json::to_vec(spec)?))
+    }
+
+    fn read_project(&self, row: &AnyRow) -> anyhow::Result<Project> {
+        let id = present(row.parsed("id"))?;
+        let spec = self.cipher.open(&spec_place(&id), &row.try_get::<Vec<u8>, _>("spec")?)?;
+        let machine = match row.parsed("machine_id")? {
+            Some(id) => {
+                Some(Machine { id, image: row.try_get("image")?, started_at: row.time("started_at")? })
+            }
+            None => None,
+        };
+        Ok(Project {
+            id,
+            owner: row.try_get("owner_id")?,
+            canvas_id: row.try_get("canvas_id")?,
+            created_at: present(row.time("created_at"))?,
+            active_at: present(row.time("active_at"))?,
+            generation: row.try_get("generation")?,
+            spec: serde_json::from_slice(&spec)?,
+            lifecycle: present(row.json("lifecycle"))?,
+            machine,
+            retiring: row.try_get::<i64, _>("retiring")? > 0,
+            saves: Saves {
+                repository: row.json("repository")?,
+                files: read_progress(row, "f")?,
+                history: read_progress(row, "h")?,
+                omissions: row.json("omissions")?.unwrap_or_default(),
+                trouble: row.json("trouble")?,
+                delivery: row.json("delivery")?,
+            },
+        })
+    }
+}
+
+fn read_progress(row: &AnyRow, table: &str) -> anyhow::Result<Progress> {
+    Ok(Progress {
+        tip: row.parsed(&format!("{table}_tip"))?,
+        tip_at: row.time(&format!("{table}_tip_at"))?,
+        tip_upload: row.try_get(format!("{table}_tip_upload").as_str())?,
+        pushed: row.parsed(&format!("{table}_pushed"))?,
+        pushed_at: row.time(&format!("{table}_pushed_at"))?,
+        pushed_upload: row.try_get(format!("{table}_pushed_upload").as_str())?,
+    })
+}
+
+fn spec_place(id: &ProjectId) -> String {
+    format!("spec of {id}")
+}
+
+fn desired_name(desired: DesiredState) -> &'static str {
+    if desired == DesiredState::Running { "running" } else { "closed" }
+}

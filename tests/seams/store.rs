@@ -1,0 +1,207 @@
+//! The store's guarantees, on SQLite and on PostgreSQL.
+
+use berth_harness::postgres::Postgres;
+use berth_orchestrator::{
+    clock::{self, now},
+    config::Database,
+    project::{DEFAULT_OWNER, Project, Spec},
+    random,
+    store::{Change, MachineChange, MachineState, Offer, Store},
+};
+use berth_protocol::{
+    CommitId, MachineId, ProjectId,
+    tunnel::{Chain, Upload},
+};
+use futures::future::join_all;
+
+const CAP: u64 = 100_000;
+
+macro_rules! on_each_database {
+    ($($case:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $case() {
+                let directory = tempfile::TempDir::with_prefix("berth ?#%é").unwrap();
+                super::$case(&super::Database::Sqlite(directory.path().join("berth.db"))).await;
+            })*
+        }
+        mod postgresql {
+            $(#[tokio::test]
+            async fn $case() {
+                let postgres = super::Postgres::start().await;
+                super::$case(&super::Database::Postgres(postgres.url.clone().into())).await;
+            })*
+        }
+    };
+}
+
+on_each_database!(
+    what_is_stored_is_read_back_but_only_with_its_key,
+    of_racing_writes_exactly_one_wins,
+    a_retired_machine_can_neither_connect_nor_finish_an_upload,
+    the_outbox_only_grows_at_its_tip_and_within_its_cap,
+    confirming_and_rejecting_cut_the_outbox_at_the_right_place,
+);
+
+async fn what_is_stored_is_read_back_but_only_with_its_key(database: &Database) {
+    let store = open(database).await;
+    let project = add(&store).await;
+    let installation = store.installation().to_owned();
+    store.close().await;
+
+    let store = open(database).await;
+    let read = store.project_of_canvas(DEFAULT_OWNER, &project.canvas_id).await.unwrap().unwrap();
+    assert!(read.spec == project.spec && store.installation() == installation);
+    assert_eq!(
+        (read.id, read.created_at, read.lifecycle),
+        (project.id, project.created_at, project.lifecycle)
+    );
+    let error = Store::open(database, &"another key".into()).await.err().unwrap();
+    assert!(error.to_string().contains("BERTH_ENCRYPTION_KEY"), "{error}");
+}
+
+async fn of_racing_writes_exactly_one_wins(database: &Database) {
+    let store = open(database).await;
+    let rivals: Vec<_> = (0..20).map(|_| project()).collect();
+    let added = join_all(rivals.iter().map(|project| store.add_project(project))).await;
+    assert_eq!(added.into_iter().filter(|added| *added.as_ref().unwrap()).count(), 1);
+
+    let seen = store.project_of_canvas(DEFAULT_OWNER, &rivals[0].canvas_id).await.unwrap().unwrap();
+    let launches: Vec<_> = (0..20).map(|_| launch(&seen)).collect();
+    let launched = join_all(launches.iter().map(|change| store.change(&seen, change, now()))).await;
+    assert_eq!(launched.into_iter().filter(|launched| *launched.as_ref().unwrap()).count(), 1);
+
+    let seen = read(&store, &seen).await;
+    assert!(store.change(&seen, &launch(&seen), now()).await.is_err(), "a project has one live machine");
+    store.touch(&seen.id, clock::after(now(), std::time::Duration::from_secs(1))).await.unwrap();
+    let idle_close = Change { unless_active: true, ..seen.lifecycle.close(None, now()).into() };
+    assert!(!store.change(&seen, &idle_close, now()).await.unwrap());
+}
+
+async fn a_retired_machine_can_neither_connect_nor_finish_an_upload(database: &Database) {
+    let store = open(database).await;
+    let (project, machine) = with_machine(&store).await;
+    assert_eq!(store.authenticate(&machine, "key").await.unwrap(), Some(project.id.clone()));
+    assert_eq!(store.authenticate(&machine, "other").await.unwrap(), None);
+    let upload = upload(None, 1, 4);
+    let Offer::Begun(entry) = store.begin_upload(&project.id, &machine, &upload, CAP, now()).await.unwrap()
+    else {
+        panic!()
+    };
+
+    let retire = Change { machine: MachineChange::Retire, ..project.lifecycle.clone().into() };
+    assert!(store.change(&project, &retire, now()).await.unwrap());
+    assert_eq!(store.authenticate(&machine, "key").await.unwrap(), None);
+    assert_eq!(
+        store.finish_upload(&project.id, &machine, &upload, &entry, now()).await.unwrap(),
+        Offer::Revoked
+    );
+    let project = read(&store, &project).await;
+    assert!(project.retiring && project.machine.is_none() && project.saves.tips().is_none());
+
+    store.drop_abandoned_uploads().await.unwrap();
+    store.record_destroyed(&machine, now()).await.unwrap();
+    assert!(store.forget_project(&project).await.unwrap());
+    assert_eq!(store.machine(&machine).await.unwrap().unwrap().state, MachineState::Destroyed);
+}
+
+async fn the_outbox_only_grows_at_its_tip_and_within_its_cap(database: &Database) {
+    let store = open(database).await;
+    let (project, machine) = with_machine(&store).await;
+    let offer = async |upload| append(&store, &project, &machine, upload).await;
+    assert_eq!(offer(upload(None, 1, 10)).await, Offer::Accepted);
+    assert_eq!(offer(upload(None, 1, 10)).await, Offer::Accepted, "a repeat is acknowledged");
+    assert_eq!(offer(upload(None, 2, 10)).await, Offer::Stale(Some(commit(1))));
+    assert_eq!(offer(upload(Some(1), 2, CAP)).await, Offer::Full);
+    assert_eq!(offer(upload(Some(1), 2, u64::MAX)).await, Offer::Full);
+    let stranger = MachineId::from_bytes([9; 10]);
+    assert_eq!(append(&store, &project, &stranger, upload(Some(1), 2, 10)).await, Offer::Revoked);
+
+    let entries = store.entries(&project.id, Chain::Files).await.unwrap();
+    assert_eq!(entries.len(), 1);
+    assert_eq!(store.chunk(&entries[0].id, 0).await.unwrap(), Some(vec![7; 10]));
+    assert_eq!(store.entries(&project.id, Chain::History).await.unwrap(), []);
+}
+
+async fn confirming_and_rejecting_cut_the_outbox_at_the_right_place(database: &Database) {
+    let store = open(database).await;
+    let (project, machine) = with_machine(&store).await;
+    for number in 1..=5 {
+        append(&store, &project, &machine, upload((number > 1).then(|| number - 1), number, 10)).await;
+    }
+    let entries = store.entries(&project.id, Chain::Files).await.unwrap();
+    store.confirm(&project.id, Chain::Files, &entries[1], now()).await.unwrap();
+    store.reject(&project.id, Chain::Files, &entries[3]).await.unwrap();
+    // Late news from another pusher.
+    store.confirm(&project.id, Chain::Files, &entries[0], now()).await.unwrap();
+    store.reject(&project.id, Chain::Files, &entries[1]).await.unwrap();
+
+    assert_eq!(store.entries(&project.id, Chain::Files).await.unwrap(), [entries[2].clone()]);
+    let files = read(&store, &project).await.saves.files;
+    assert_eq!(
+        (files.pushed, files.pushed_upload, files.tip, files.tip_upload),
+        (Some(commit(2)), 2, Some(commit(3)), 3)
+    );
+    assert_eq!(store.chunk(&entries[0].id, 0).await.unwrap(), None);
+
+    let closed = berth_protocol::api::ProjectState::Closed;
+    let closed = project.lifecycle.close(None, now()).entering(closed, None, now());
+    store.change(&project, &closed.into(), now()).await.unwrap();
+    assert_eq!(store.unsettled_projects().await.unwrap(), std::slice::from_ref(&project.id));
+    store.confirm(&project.id, Chain::Files, &entries[2], now()).await.unwrap();
+    assert_eq!(store.unsettled_projects().await.unwrap(), []);
+}
+
+async fn open(database: &Database) -> Store {
+    Store::open(database, &"key".into()).await.unwrap()
+}
+
+fn project() -> Project {
+    let spec = Spec { name: "名".into(), env: [("A".into(), "secret".into())].into(), ..Spec::default() };
+    Project::new(ProjectId::from_bytes(random::bytes()), DEFAULT_OWNER.into(), "画 '--".into(), spec, now())
+}
+
+async fn add(store: &Store) -> Project {
+    let project = project();
+    assert!(store.add_project(&project).await.unwrap());
+    project
+}
+
+async fn read(store: &Store, project: &Project) -> Project {
+    store.project(&project.id).await.unwrap().unwrap()
+}
+
+fn launch(project: &Project) -> Change {
+    let machine = MachineChange::Add {
+        id: MachineId::from_bytes(random::bytes()),
+        key: "key".into(),
+        image: "host".into(),
+    };
+    Change { machine, ..project.lifecycle.clone().into() }
+}
+
+async fn with_machine(store: &Store) -> (Project, MachineId) {
+    let project = add(store).await;
+    assert!(store.change(&project, &launch(&project), now()).await.unwrap());
+    let project = read(store, &project).await;
+    let machine = project.machine.clone().unwrap().id;
+    (project, machine)
+}
+
+fn commit(number: u8) -> CommitId {
+    CommitId::from_bytes([number; 20])
+}
+
+fn upload(parent: Option<u8>, number: u8, bytes: u64) -> Upload {
+    Upload { chain: Chain::Files, parent: parent.map(commit), commit: commit(number), bytes }
+}
+
+async fn append(store: &Store, project: &Project, machine: &MachineId, upload: Upload) -> Offer {
+    match store.begin_upload(&project.id, machine, &upload, CAP, now()).await.unwrap() {
+        Offer::Begun(entry) => {
+            store.add_chunk(&entry, 0, &vec![7; upload.bytes as usize]).await.unwrap();
+            store.finish_upload(&project.id, machine, &upload, &entry, now()).await.unwrap()
+        }
+        other => other,
+    }
+}
