@@ -49,8 +49,12 @@ async fn checkpoint(machine: &Machine, seal: Option<i64>) -> CheckpointReply {
         return CheckpointReply::Failed { fault: Fault::new("workspace_not_restored", detail) };
     }
     let report = match seal {
-        Some(_) => machine.stop_and_save().await,
-        None => machine.saver.turn().await.save(Effort::Requested).await,
+        Some(generation) => machine.stop_and_save(generation).await,
+        None => Some(machine.saver.turn().await.save(Effort::Requested).await),
+    };
+    let Some(report) = report else {
+        let detail = "The project was opened again before its machine was stopped.";
+        return CheckpointReply::Failed { fault: Fault::new("checkpoint_failed", detail) };
     };
     match report.checkpoint {
         Ok(checkpoint) => {

@@ -64,7 +64,7 @@ async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
     if machine.settled_phase().await != Phase::Ready {
         return Err(not_running("is not ready; wait until the project is running"));
     }
-    let _admission = machine.admission.lock().await;
+    let mut newest = machine.admission.lock().await;
     check_seal()?;
 
     let cwd = exec.cwd.as_ref().map_or_else(|| WORKSPACE.into(), |cwd| Path::new(WORKSPACE).join(cwd));
@@ -77,9 +77,8 @@ async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
         let detail = format!("The machine runs {MAX_COMMANDS} commands, its limit. Wait for one to end.");
         Fault::new("too_many_commands", detail)
     })?;
-    let mut env =
-        machine.assignment.borrow().as_ref().map(|assignment| assignment.env.clone()).unwrap_or_default();
-    env.extend(exec.env);
-    let time_limit = Duration::from_secs(exec.timeout_seconds);
-    Ok(Process::start(Spec { command: exec.command, cwd, env, stdin: exec.stdin, time_limit }, Some(slot)))
+    let Exec { generation, command, env, stdin, timeout_seconds, .. } = exec;
+    *newest = generation.max(*newest);
+    let time_limit = Duration::from_secs(timeout_seconds);
+    Ok(Process::start(Spec { command, cwd, env, stdin, time_limit }, Some(slot)))
 }

@@ -44,8 +44,9 @@ pub struct Machine {
     pub assignment: watch::Sender<Option<Assignment>>,
     pub status: watch::Sender<Status>,
     pub saver: Saver,
-    /// Held to start a command, and throughout a seal so that none starts.
-    pub admission: Mutex<()>,
+    /// The newest generation of which a command has started. Held to start a command, and
+    /// throughout a seal so that none starts.
+    pub admission: Mutex<i64>,
     pub slots: Arc<Semaphore>,
     /// Init has been told to terminate.
     pub ending: CancellationToken,
@@ -94,7 +95,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         assignment: watch::Sender::new(None),
         saver: Saver::new(engine, status.clone()),
         status,
-        admission: Mutex::new(()),
+        admission: Mutex::new(0),
         slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
         ending,
         connection,
@@ -169,10 +170,10 @@ impl Machine {
                 self.assigned().await;
             }
             let mut connection = self.connection.clone();
-            let mut report = self.stop_and_save().await;
-            while report.failure().is_some() {
+            let mut report = self.stop_and_save(i64::MAX).await;
+            while report.as_ref().is_some_and(|report| report.failure().is_some()) {
                 let _ = timeout(Duration::from_secs(1), reconnected(&mut connection)).await;
-                report = self.saver.turn().await.save(Effort::Requested).await;
+                report = Some(self.saver.turn().await.save(Effort::Requested).await);
             }
         };
         // A machine whose key is revoked will never upload again, and should not linger.
@@ -186,12 +187,16 @@ impl Machine {
         }
     }
 
-    /// Stops every other process, and saves a workspace that can then no longer change.
-    pub async fn stop_and_save(&self) -> Report {
+    /// Stops every other process, and saves a workspace that can then no longer change. It does
+    /// nothing if a command of a later generation has started: an open has cancelled that close.
+    pub async fn stop_and_save(&self, generation: i64) -> Option<Report> {
         let turn = self.saver.turn().await;
-        let _admission = self.admission.lock().await;
+        let newest = self.admission.lock().await;
+        if *newest > generation {
+            return None;
+        }
         self.namespace.stop_others().await;
-        turn.save(Effort::Final).await
+        Some(turn.save(Effort::Final).await)
     }
 
     pub fn enter(&self, phase: Phase, trouble: Option<Fault>) {

@@ -47,7 +47,7 @@ pub enum Greeting {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToDaemon {
     /// Opened once on each connection, and lasts as long. The gateway sends an [`Assignment`] at
-    /// once and on each change; the daemon sends a [`Status`] at once and on each change.
+    /// once; the daemon sends a [`Status`] at once and on each change.
     Control,
     /// The daemon answers with [`ExecEvent`]s. The gateway may send a [`Cancel`]. A stream that
     /// merely breaks leaves the command running, so that it outlives a restart of the orchestrator.
@@ -56,7 +56,8 @@ pub enum ToDaemon {
     /// the gateway has accepted the uploads, or one of them has failed.
     Checkpoint {
         /// Present for a close: first refuse every [`Exec`] whose generation is at most this one,
-        /// then stop every other process in the machine, and trust no cached file hash.
+        /// then stop every other process in the machine, and trust no cached file hash. It fails,
+        /// stopping nothing, if a command of a later generation has overtaken it.
         seal: Option<i64>,
     },
 }
@@ -64,7 +65,7 @@ pub enum ToDaemon {
 /// What the machine is for.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// The environment of every command. It never applies to the daemon's own use of git.
+    /// The environment of `setup`. It never applies to the daemon's own use of git.
     pub env: BTreeMap<String, String>,
     /// Run once in the machine's life, after the workspace is restored.
     pub setup: Option<Vec<String>>,
@@ -129,7 +130,7 @@ pub struct Exec {
     pub command: Vec<String>,
     /// Relative to the workspace, unless absolute.
     pub cwd: Option<String>,
-    /// On top of the assignment's.
+    /// The project's and the request's. It travels with each command, so it is never out of date.
     pub env: BTreeMap<String, String>,
     pub stdin: Option<String>,
     /// After this long, the command's process group is killed.

@@ -1,5 +1,7 @@
 //! Closing while the forge is down, or while something cannot be saved.
 
+use std::fs;
+
 use berth_client::{Force, LeftOutReason, Project, ProjectState, Wait};
 use berth_harness::{checkout::Checkout, gitea::Gitea, process, scenarios::machine, user::SETTLED};
 use nix::sys::signal::Signal;
@@ -89,7 +91,11 @@ async fn discard_frees_even_a_frozen_machine_and_what_was_saved_stays() {
     let project = server.open("discarded").await;
     server.bash(&project, "echo saved > saved.txt").await;
     server.client.checkpoint(&project.id, Wait::No).await.unwrap();
-    process::of_machine(machine(&project)).into_iter().for_each(|pid| process::signal(pid, Signal::SIGSTOP));
+    let is_daemon =
+        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "berthd\n");
+    let daemon: Vec<_> = process::of_machine(machine(&project)).into_iter().filter(is_daemon).collect();
+    assert_eq!(daemon.len(), 2, "init and its worker");
+    daemon.into_iter().for_each(|pid| process::signal(pid, Signal::SIGSTOP));
 
     server.client.close(&project.id, &Default::default(), Wait::No).await.unwrap();
     let closed = server.try_close(&project, Some(Force::Discard)).await;

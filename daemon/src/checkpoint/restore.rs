@@ -1,12 +1,13 @@
 //! Writing a workspace, and an ordinary repository inside it, from objects in the store.
 
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{collections::BTreeMap, fs, io, path::Path, thread};
 
 use berth_protocol::{
     history::{AUTHOR, GitState, Head},
     tunnel::Restore,
 };
 use jiff::Timestamp;
+use nix::unistd::syncfs;
 
 use super::{failure::Result, store::Store};
 
@@ -63,6 +64,12 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
         Some(head) if *head == restore.files => {}
         Some(head) => drop(read_tree().args(["--reset", head.as_str()]).run()?),
         None => fs::remove_file(&index)?,
+    }
+    // Files that a power cut left short would be checkpointed as edits. Waiting for the disk would
+    // hold up every reopening on a busy host, so this only keeps that window brief.
+    if restore.checkpoint.is_some() {
+        let disk = fs::File::open(workspace)?;
+        thread::Builder::new().spawn(move || syncfs(disk))?;
     }
     Ok(())
 }

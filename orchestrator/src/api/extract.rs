@@ -8,8 +8,7 @@ use axum::{
 };
 use berth_protocol::ProjectId;
 use futures::StreamExt;
-use serde::de::DeserializeOwned;
-use serde_json::error::Category;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::problem::ApiError;
 
@@ -69,15 +68,11 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
         Some(b'{') => bytes,
         Some(_) => return Err(malformed("The body must be a JSON object.".into())),
     };
-    let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
-        match error.inner().classify() {
-            Category::Data => ApiError::invalid(format!("The body is not valid: {}.", cut(&error))),
-            _ => malformed(format!("The body is not JSON: {}.", error.inner())),
-        }
-    })?;
-    deserializer.end().map_err(|error| malformed(format!("The body is not JSON: {error}.")))?;
-    Ok(value)
+    // The syntax is checked apart, because the typed parser reports some wrong values as bad syntax.
+    serde_json::from_slice::<IgnoredAny>(bytes)
+        .map_err(|error| malformed(format!("The body is not JSON: {error}.")))?;
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
+        .map_err(|error| ApiError::invalid(format!("The body is not valid: {}.", cut(&error))))
 }
 
 /// The query string.

@@ -55,7 +55,7 @@ impl Api {
                     .trouble
                     .clone()
                     .map(|trouble| trouble.fault)
-                    .or(status.and_then(|status| status.save_error)),
+                    .or(status.and_then(|status| status.save_error.clone())),
                 left_out: saves.omissions.left_out.clone(),
                 left_out_truncated: saves.omissions.truncated,
             },

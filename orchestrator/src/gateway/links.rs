@@ -20,7 +20,7 @@ use crate::clock;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Contact {
     /// With its last report, less the omissions, which are in the store.
-    Connected(Status),
+    Connected(Arc<Status>),
     /// Since its tunnel ended, or else since this process began.
     Silent { since: Timestamp },
 }
@@ -91,7 +91,7 @@ impl Links {
 
     /// Makes this the machine's tunnel, and ends the one that it had.
     pub(super) fn attach(self: &Arc<Self>, machine: &MachineId, tunnel: Tunnel) -> Attachment {
-        let contact = Contact::Connected(Status::default());
+        let contact = Contact::Connected(Arc::default());
         let mut slots = self.slots();
         let fresh = || Slot { pace: Arc::default(), connections: 0, tunnel: None, contact: contact.clone() };
         let slot = slots.entry(machine.clone()).or_insert_with(fresh);
@@ -123,7 +123,7 @@ impl Attachment {
     }
 
     pub fn report(&self, status: Status) {
-        self.unless_replaced(|slot| slot.contact = Contact::Connected(status));
+        self.unless_replaced(|slot| slot.contact = Contact::Connected(status.into()));
     }
 
     fn unless_replaced(&self, update: impl FnOnce(&mut Slot)) {

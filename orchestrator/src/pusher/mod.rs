@@ -137,14 +137,18 @@ impl Pusher {
 
     /// The project's repository as it is now, which is created if there is none.
     async fn remote(&self, project: &Project) -> Result<Remote, Failure> {
-        let repository = match &project.saves.repository {
-            Some(known) => self.forge.inspect(known).await?,
+        let known = match project.saves.repository.clone() {
+            Some(known) => known,
             None => {
                 let marker = naming::marker(self.store.installation(), &project.id);
-                self.forge.create(&naming::repository(project), &marker).await?
+                let created = self.forge.create(&naming::repository(project), &marker).await?;
+                self.store.record_repository(&project.id, &created).await?;
+                self.signals.changed(&project.id);
+                created
             }
         };
-        if project.saves.repository.as_ref() != Some(&repository) {
+        let repository = self.forge.inspect(&known).await?;
+        if repository != known {
             self.store.record_repository(&project.id, &repository).await?;
             self.signals.changed(&project.id);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_protocol::{
     api::{DesiredState, Fault, ProjectState},
-    tunnel::{Phase, Status},
+    tunnel::Phase,
 };
 use jiff::Timestamp;
 
@@ -128,11 +128,11 @@ fn start(situation: Situation, machine: &Sighting) -> Step {
     let disposable = !situation.machine_was_used();
     let fail = |fault| Step::Retire(lifecycle.entering(ProjectState::Failed, fault, now));
     match (&machine.contact, &machine.observed) {
-        (Contact::Connected(Status { phase: Phase::Ready, trouble, .. }), _) => {
-            Step::Admit(lifecycle.entering(ProjectState::Running, trouble.clone(), now))
+        (Contact::Connected(status), _) if status.phase == Phase::Ready => {
+            Step::Admit(lifecycle.entering(ProjectState::Running, status.trouble.clone(), now))
         }
-        (Contact::Connected(Status { phase: Phase::Broken, trouble, .. }), _) if disposable => {
-            fail(trouble.clone())
+        (Contact::Connected(status), _) if status.phase == Phase::Broken && disposable => {
+            fail(status.trouble.clone())
         }
         (Contact::Connected(status), _) => situation.explain(status.trouble.clone()),
         (Contact::Silent { .. }, Observed::Stopped) => Step::Restart,
@@ -149,7 +149,7 @@ fn start(situation: Situation, machine: &Sighting) -> Step {
 
 fn keep_running(situation: Situation, machine: &Sighting) -> Step {
     match (&machine.contact, &machine.observed) {
-        (Contact::Connected(Status { phase: Phase::Blank, .. }), _) => Step::Wait(None),
+        (Contact::Connected(status), _) if status.phase == Phase::Blank => Step::Wait(None),
         (Contact::Connected(status), _) => situation.explain(status.trouble.clone()),
         (Contact::Silent { .. }, Observed::Stopped) => Step::Restart,
         (Contact::Silent { since }, observed) => {

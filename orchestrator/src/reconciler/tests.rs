@@ -66,7 +66,7 @@ impl World {
 
     fn connect(&mut self) {
         self.observed = Observed::Up;
-        self.contact = Contact::Connected(Status { phase: Phase::Ready, ..Status::default() });
+        self.contact = Contact::Connected(Status { phase: Phase::Ready, ..Status::default() }.into());
     }
 
     fn fall_silent(&mut self, observed: Observed) {
