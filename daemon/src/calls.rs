@@ -44,8 +44,8 @@ async fn checkpoint(machine: &Machine, seal: Option<i64>) -> CheckpointReply {
     if seal.is_some() {
         machine.markers.note(|marks| marks.sealed = marks.sealed.max(seal));
     }
-    if !matches!(machine.settled_phase().await, Phase::SettingUp | Phase::Ready) {
-        let detail = "The machine has not restored the workspace, so it has nothing to save yet.";
+    if machine.settled_phase().await != Phase::Ready {
+        let detail = "The machine has not set the workspace up, so it has nothing to save yet.";
         return CheckpointReply::Failed { fault: Fault::new("workspace_not_restored", detail) };
     }
     let report = match seal {

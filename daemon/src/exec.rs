@@ -79,6 +79,7 @@ async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
     })?;
     let Exec { generation, command, env, stdin, timeout_seconds, .. } = exec;
     *newest = generation.max(*newest);
+    machine.report_busy(true);
     let time_limit = Duration::from_secs(timeout_seconds);
     Ok(Process::start(Spec { command, cwd, env, stdin, time_limit }, Some(slot)))
 }

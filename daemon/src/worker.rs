@@ -1,6 +1,6 @@
 //! The machine's life, from the assignment to the last checkpoint.
 
-use std::{io, panic, process::ExitCode, sync::Arc, thread, time::Duration};
+use std::{io, mem, panic, process::ExitCode, sync::Arc, thread, time::Duration};
 
 use berth_protocol::{
     api::Fault,
@@ -15,7 +15,7 @@ use nix::sys::{
 use tokio::{
     runtime::{self, Handle},
     sync::{Mutex, Semaphore, watch},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -123,12 +123,25 @@ impl Machine {
             tracing::error!(%fault, "the workspace cannot be restored");
             return self.enter(Phase::Broken, Some(fault));
         }
-        let setting_up = async {
-            let trouble = setup::run(self).await;
-            tracing::info!(setup_failed = trouble.is_some(), "ready");
-            self.enter(Phase::Ready, trouble);
-        };
-        tokio::join!(setting_up, self.saver.run(self.connection.clone()));
+        // What a setup has half done is nobody's work, and must not reach a branch.
+        let trouble = setup::run(self).await;
+        tracing::info!(setup_failed = trouble.is_some(), "ready");
+        self.enter(Phase::Ready, trouble);
+        tokio::join!(self.saver.run(self.connection.clone()), self.report_idleness());
+    }
+
+    /// A command marks the machine busy as it starts. Clearing that only once a second keeps a run
+    /// of short commands from becoming a flood of reports.
+    async fn report_idleness(&self) {
+        let mut status = self.status.subscribe();
+        while status.wait_for(|status| status.busy).await.is_ok() {
+            sleep(Duration::from_secs(1)).await;
+            self.report_busy(self.slots.available_permits() < MAX_COMMANDS);
+        }
+    }
+
+    pub fn report_busy(&self, busy: bool) {
+        self.status.send_if_modified(|status| mem::replace(&mut status.busy, busy) != busy);
     }
 
     async fn restore(&self) -> Result<(), Fault> {
@@ -159,7 +172,7 @@ impl Machine {
     /// Tells whether all work is with the gateway.
     async fn shut_down(&self) -> bool {
         // A restore that is under way has the engine, and may wait long for the forge.
-        if self.status.borrow().phase == Phase::Restoring
+        if matches!(self.status.borrow().phase, Phase::Restoring | Phase::SettingUp)
             || !self.saver.turn().await.with(|engine| engine.holds_work()).await
         {
             return true;

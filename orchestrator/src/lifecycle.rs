@@ -3,13 +3,16 @@
 //! These types are stored as JSON, so a new field needs a default.
 
 use berth_protocol::{
-    api::{DesiredState, Fault, Force, LeftOut, ProjectState},
+    api::{DesiredState, Fault, Force, ProjectState},
     tunnel::Omissions,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::project::Tips;
+
+/// The reason's code while a machine that held work is being replaced.
+pub const MACHINE_LOST: &str = "machine_lost";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifecycle {
@@ -87,7 +90,7 @@ pub enum Obstacle {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Release {
-    pub left_out: Vec<LeftOut>,
+    pub omissions: Omissions,
     pub destroyed_at: Option<Timestamp>,
 }
 
@@ -123,6 +126,7 @@ impl Lifecycle {
         }
         let mut close = self.close.clone().unwrap_or_default();
         close.force = close.force.max(force);
+        close.lost |= self.reason.as_ref().is_some_and(|reason| reason.code == MACHINE_LOST);
         if self.state == ProjectState::Blocked {
             close.final_push = None;
         }

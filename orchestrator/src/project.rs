@@ -138,9 +138,14 @@ impl Project {
         in_force(self.spec.max_lifetime_seconds, limits.max_lifetime)
     }
 
-    pub fn idle_at(&self, limits: &Limits) -> Option<Timestamp> {
-        let timeout = self.idle_timeout(limits).filter(|_| self.lifecycle.state == ProjectState::Running)?;
-        Some(after(self.active_at, timeout))
+    /// A machine that is `busy` runs a command. A project that is starting can idle only while it is held up.
+    pub fn idle_at(&self, limits: &Limits, busy: bool) -> Option<Timestamp> {
+        let can_idle = match self.lifecycle.state {
+            ProjectState::Running => !busy,
+            ProjectState::Starting => !busy && self.lifecycle.reason.is_some(),
+            _ => false,
+        };
+        Some(after(self.active_at, self.idle_timeout(limits).filter(|_| can_idle)?))
     }
 
     pub fn expires_at(&self, limits: &Limits) -> Option<Timestamp> {

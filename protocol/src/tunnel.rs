@@ -75,6 +75,9 @@ pub struct Assignment {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub phase: Phase,
+    /// A command runs, or did within the last second.
+    #[serde(default)]
+    pub busy: bool,
     /// Why a restore waits (`Restoring`), why setup failed (`Ready`) or what is broken (`Broken`).
     pub trouble: Option<Fault>,
     /// Why checkpoints fail, while they do.
@@ -95,6 +98,9 @@ pub enum Phase {
     Ready,
     /// The workspace could not be restored, and trying again would not help.
     Broken,
+    /// A phase of a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 /// What a checkpoint lacks. Entries that block a close come first, so that cutting never hides them.

@@ -2,12 +2,12 @@
 
 use std::{fs, path::Path};
 
-use berth_client::{CreateProject, ListProjects, Problem, ProjectState, Wait};
+use berth_client::{CreateProject, Force, ListProjects, Problem, ProjectState, Wait};
 use berth_harness::{process, server::Server};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::berth::{clone, embedded};
+use crate::berth::{clone, embedded, on_github};
 
 fn anonymous(server: &Server, method: &str, path: &str) -> RequestBuilder {
     let method = Method::from_bytes(method.to_uppercase().as_bytes()).unwrap();
@@ -227,4 +227,16 @@ async fn projects_are_listed_in_pages_filtered_and_forgotten() {
     server.client.delete(&created[1].id).await.unwrap();
     assert_eq!(canvases(&|_| ()).await, "ac");
     assert_ne!(server.open("b").await.id, created[1].id);
+}
+
+#[tokio::test]
+async fn unpushed_work_is_forgotten_only_when_that_is_asked_for() {
+    let (server, github) = on_github(&[]).await;
+    github.set(|rules| rules.down = true);
+    let project = server.open("unpushed").await;
+    server.try_close(&project, Some(Force::KeepSaved)).await;
+    let path = format!("/v1/projects/{}", project.id);
+    assert_eq!(problem(request(&server, "DELETE", &path)).await.code, "work_not_pushed");
+    let forced = request(&server, "DELETE", &format!("{path}?discard_unpushed=true")).send().await.unwrap();
+    assert_eq!((forced.status().as_u16(), problem(request(&server, "GET", &path)).await.status), (204, 404));
 }

@@ -131,3 +131,16 @@ async fn a_protected_branch_is_left_alone() {
     assert!(branch(&closed).starts_with("berth/closed-"));
     assert_eq!(Checkout::of_receipt(&closed, &github.git_env()).read("work.txt").unwrap(), "work\n");
 }
+
+#[tokio::test]
+async fn going_back_behind_a_pushed_commit_is_neither_hidden_nor_undone() {
+    let server = embedded(&[]).await;
+    let project = server.open("rewound").await;
+    server.bash(&project, &format!("{COMMIT_ONE}; touch bad; git add bad; git commit -qm Bad")).await;
+    server.close(&project).await;
+    server.bash(&server.open("rewound").await, "git reset -q --hard HEAD~").await;
+    for _ in 0..2 {
+        assert_eq!(clone(&server.close(&project).await).bash("ls"), "a\n");
+        assert_eq!(server.bash(&server.open("rewound").await, "ls").await, "a\n");
+    }
+}

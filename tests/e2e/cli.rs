@@ -139,6 +139,7 @@ async fn a_project_is_opened_used_and_closed_on_the_server_that_is_found() {
     assert_eq!(berth(&["list", "--json", "--state", "running"]).await.json()["items"][0]["id"], opened["id"]);
     let closed = berth(&["close", "demo", "--json", "--force", "keep_saved"]).await.expect(0).json();
     assert_eq!(closed["receipt"]["forced"], "keep_saved");
+    assert!(closed["receipt"]["commit"].is_string(), "a forced close still pushes before the command ends");
     let refused = berth(&["exec", "demo", "--json", "true"]).await.expect(125).json();
     assert_eq!(refused["error"]["code"], "project_not_running");
     berth(&["status", "dmeo"]).await.expect(1).says("berth list");

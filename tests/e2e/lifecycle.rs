@@ -129,3 +129,18 @@ async fn opens_and_closes_in_quick_succession_lose_nothing_and_leave_nothing() {
     assert_eq!(clone.bash("git branch --show-current; cat rounds.txt"), format!("main\n{expected}"));
     assert_eq!(process::machines_in(&server.data_dir), []);
 }
+
+#[tokio::test]
+async fn what_a_setup_has_half_done_is_not_saved() {
+    let server = embedded(&[]).await;
+    let project =
+        server.open_with(&with_setup("half", "if test -e f; then rm f; touch half; sleep 1000; fi")).await;
+    server.bash(&project, "echo good > f").await;
+    let before = server.close(&project).await.receipt.unwrap().commit;
+    server.client.open(&project.id, Wait::No).await.unwrap();
+    let starting = server.until(&project, "a machine", |project| project.machine.is_some()).await;
+    wait::until("setup to begin", async || workspace(&server, &starting).join("half").exists().then_some(()))
+        .await;
+    let closed = server.close(&project).await;
+    assert_eq!((clone(&closed).bash("ls").as_str(), closed.receipt.unwrap().commit), ("f\n", before));
+}

@@ -52,7 +52,7 @@ async fn a_project_runs_and_saves_before_the_forge_has_made_its_repository() {
     github.set(|rules| rules.down = false);
     let checkpoint = server.client.checkpoint(&project.id, SETTLED).await.unwrap();
     let pushed = server.client.get(&project.id).await.unwrap();
-    assert!(checkpoint.pushed && pushed.saved.pushed == Some(checkpoint.commit));
+    assert!(checkpoint.pushed && checkpoint.commit.is_some() && pushed.saved.pushed == checkpoint.commit);
     let autosave = Checkout::try_clone(&pushed, Some("berth/autosave"), &github.git_env()).unwrap();
     assert_eq!(autosave.read("early.txt").unwrap(), "early\n");
 }
@@ -171,10 +171,10 @@ async fn a_file_that_cannot_be_saved_blocks_the_close_until_it_is_removed() {
     assert_eq!(blocked.reason.unwrap().paths, ["huge.bin"]);
     assert_eq!(blocked.saved.left_out[0].reason, LeftOutReason::TooLarge);
 
-    // The close may resume so promptly that it ends this very command.
-    server.try_bash(&project, "rm huge.bin").await;
+    // The close must not resume, and so end this command, while it is still mending.
+    server.bash(&project, "mv huge.bin /tmp; sleep 3; gzip -c /tmp/huge.bin > huge.gz").await;
     let closed = server.until(&project, "the close to finish", is(ProjectState::Closed)).await;
-    assert_eq!(clone(&closed).bash("ls"), "small.txt\n");
+    assert_eq!(clone(&closed).bash("ls"), "huge.gz\nsmall.txt\n");
 }
 
 #[tokio::test]

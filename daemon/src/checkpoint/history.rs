@@ -111,7 +111,8 @@ impl History {
         let objects = repository.objects();
         let too_large = large_files(store, &objects, &state, tip)?;
         if !too_large.is_empty() {
-            self.left_out = too_large;
+            // The files may be gone from the workspace, and every ref is held back with them.
+            self.left_out = [vec![left_out(b".git", LeftOutReason::TooLarge)], too_large].concat();
             return Ok(None);
         }
         let commit = commit_state(store, &state, tip, Some(&objects))?;

@@ -107,7 +107,7 @@ impl Scan<'_> {
         }
         let start = self.path.len();
         self.patterns.extend(node.patterns.clone().map(|patterns| (start, patterns)));
-        for (name, dirty) in names.into_iter().filter(|(name, _)| **name != *b".git") {
+        for (name, dirty) in names.into_iter().filter(|(name, _)| depth > 0 || **name != *b".git") {
             self.path.truncate(start);
             self.path.extend(&name);
             let mut slot = node.entries.remove(&name);
@@ -126,6 +126,13 @@ impl Scan<'_> {
         // Only a look at all of a path can tell whether it is still left out.
         let dirty = if self.left_out.remove(&self.path).is_some() { &Dirty::All } else { dirty };
         match disk::lstat(entry.parent, entry.name) {
+            // A nested repository's commits are not saved. A `.git` file only points elsewhere.
+            Ok(stat) if entry.name == b".git" => {
+                if disk::kind(&stat) == SFlag::S_IFDIR {
+                    self.leave_out(LeftOutReason::Unsupported);
+                }
+                Ok(())
+            }
             Ok(stat) if disk::kind(&stat) == SFlag::S_IFDIR => self.visit_directory(entry, slot, dirty),
             Ok(stat) => self.visit_file(entry, slot, &stat),
             Err(Errno::ENOENT) => {

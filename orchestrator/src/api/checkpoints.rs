@@ -8,6 +8,7 @@ use berth_protocol::{
     api::Checkpoint,
     tunnel::{CheckpointReply, Omissions},
 };
+use tokio::time::{timeout, timeout_at};
 
 use super::{
     Api, Shared,
@@ -25,7 +26,7 @@ const SCAN_LIMIT: Duration = Duration::from_secs(30 * 60);
 #[utoipa::path(post, path = "/v1/projects/{id}/checkpoints", tag = "saving", params(("id" = ProjectId, Path), Waiting),
     responses(
         (status = 200, description = "The checkpoint; pushed, if the caller waited.", body = Checkpoint),
-        (status = 202, description = "The wait ran out before the push. `saved.error` may say why.", body = Checkpoint)))]
+        (status = 202, description = "The wait ran out. `saved.error` may say why.", body = Checkpoint)))]
 pub async fn create_checkpoint(
     State(api): Shared,
     Id(id): Id,
@@ -36,7 +37,16 @@ pub async fn create_checkpoint(
     let (_, machine) = api.await_machine(&id).await?;
     // In a task of its own, because hanging up cancels nothing.
     let saving = tokio::spawn(save(api.clone(), id.clone(), machine));
-    let (commit, omissions) = saving.await.map_err(anyhow::Error::from)??;
+    let saving = match deadline {
+        Some(deadline) => timeout_at(deadline, saving).await,
+        None => Ok(saving.await),
+    };
+    let Ok(saving) = saving else {
+        let unmade =
+            Checkpoint { commit: None, pushed: false, left_out: Vec::new(), left_out_truncated: false };
+        return Ok((StatusCode::ACCEPTED, Json(unmade)));
+    };
+    let (commit, omissions) = saving.map_err(anyhow::Error::from)??;
 
     // A chain is pushed in order, so a push that reaches this far includes the checkpoint.
     let saved = api.project(&id).await?.saves;
@@ -46,11 +56,14 @@ pub async fn create_checkpoint(
     let project = api.await_project(&id, deadline, settled).await?;
     let status = if deadline.is_none() || settled(&project) { StatusCode::OK } else { StatusCode::ACCEPTED };
     let Omissions { left_out, truncated: left_out_truncated } = omissions;
-    Ok((status, Json(Checkpoint { commit, pushed: pushed(&project), left_out, left_out_truncated })))
+    Ok((
+        status,
+        Json(Checkpoint { commit: Some(commit), pushed: pushed(&project), left_out, left_out_truncated }),
+    ))
 }
 
 async fn save(api: Arc<Api>, id: ProjectId, machine: MachineId) -> Result<(CommitId, Omissions), ApiError> {
-    match tokio::time::timeout(SCAN_LIMIT, api.links.checkpoint(&machine, None)).await {
+    match timeout(SCAN_LIMIT, api.links.checkpoint(&machine, None)).await {
         Ok(Ok(CheckpointReply::Saved { checkpoint, omissions, .. })) => {
             api.store.record_omissions(&id, &machine, &omissions).await?;
             api.store.hurry(&id).await?;

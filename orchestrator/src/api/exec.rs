@@ -28,7 +28,7 @@ use super::{
     problem::ApiError,
     validate,
 };
-use crate::{clock, gateway::bounded_fault, project::Project};
+use crate::{clock, gateway::bounded_fault};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -90,28 +90,19 @@ pub async fn exec(
     let accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     let streamed = accepts.into_iter().any(|value| value.contains("text/event-stream"));
     let (sender, pieces) = mpsc::channel(4);
-    tokio::spawn(follow(api, project, stream, sender, streamed));
+    tokio::spawn(follow(api, stream, sender, streamed));
     match streamed {
         true => Ok(Sse::new(events(pieces)).keep_alive(KeepAlive::new().interval(HEARTBEAT)).into_response()),
         false => Ok(Json(collect(pieces).await?).into_response()),
     }
 }
 
-/// Passes on what the command gives until it ends, and counts all that time as activity.
-async fn follow(
-    api: Arc<Api>,
-    project: Project,
-    stream: Stream,
-    sender: mpsc::Sender<Piece>,
-    streamed: bool,
-) {
+/// Passes on what the command gives until it ends.
+async fn follow(api: Arc<Api>, stream: Stream, sender: mpsc::Sender<Piece>, streamed: bool) {
     let (mut reader, mut writer) = stream.split();
     let relay = async {
         while let Ok(piece) = next_piece(&mut reader).await {
             let last = matches!(piece, Piece::Exit(_));
-            if last {
-                touch(&api, &project.id).await;
-            }
             // With nobody listening, the output is dropped.
             let _ = sender.send(piece).await;
             if last {
@@ -129,30 +120,6 @@ async fn follow(
     tokio::select! {
         () = relay => {}
         () = kill_on_hang_up => {}
-        () = stay_active(&api, &project.id) => {}
-    }
-}
-
-async fn stay_active(api: &Api, id: &ProjectId) {
-    let mut watch = api.signals.watch(id);
-    loop {
-        // The timeout is read anew each time, because it may be shortened while the command runs.
-        if let Ok(project) = api.project(id).await {
-            let pause =
-                project.idle_timeout(&api.limits).map_or(HEARTBEAT, |timeout| (timeout / 4).min(HEARTBEAT));
-            if clock::between(project.active_at, clock::now()) >= pause {
-                touch(api, id).await;
-            }
-            let _ = timeout(pause, watch.next()).await;
-        } else {
-            watch.next().await;
-        }
-    }
-}
-
-async fn touch(api: &Api, id: &ProjectId) {
-    if let Err(error) = api.store.touch(id, clock::now()).await {
-        tracing::warn!(project = %id, error = format!("{error:#}"), "cannot record activity");
     }
 }
 

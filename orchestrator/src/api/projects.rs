@@ -36,6 +36,14 @@ pub struct Listing {
     limit: Option<u64>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Forgetting {
+    /// Forget it although that loses work which is not on the forge.
+    discard_unpushed: Option<bool>,
+}
+
 /// List projects, oldest first
 #[utoipa::path(get, path = "/v1/projects", tag = "projects", params(Listing),
     responses((status = 200, description = "A page of projects.", body = Page<api::Project>)))]
@@ -99,12 +107,12 @@ pub async fn update_project(
 /// Forget a closed project
 ///
 /// Its repository stays. The answer is 409 while it is open or anything of it is unpushed.
-#[utoipa::path(delete, path = "/v1/projects/{id}", tag = "projects", params(("id" = ProjectId, Path)),
+#[utoipa::path(delete, path = "/v1/projects/{id}", tag = "projects", params(("id" = ProjectId, Path), Forgetting),
     responses((status = 204, description = "It is forgotten.")))]
 pub async fn delete_project(
     State(api): Shared,
     Id(id): Id,
-    _: Query<Nothing>,
+    Query(forgetting): Query<Forgetting>,
 ) -> Result<StatusCode, ApiError> {
     loop {
         let project = api.project(&id).await?;
@@ -114,11 +122,13 @@ pub async fn delete_project(
             let detail = format!("The project is {}. Close it first.", project.lifecycle.state);
             return Err(ApiError::new(StatusCode::CONFLICT, "project_not_closed", detail));
         }
-        if project.saves.unpushed() || project.undelivered().is_some() {
-            let detail = "Some of the project's work is not on the forge yet, and `saved.error` says why. Try again when it is.";
+        let unpushed = project.saves.unpushed() || project.undelivered().is_some();
+        if unpushed && forgetting.discard_unpushed != Some(true) {
+            let detail = "Some of the project's work is not on the forge yet, and `saved.error` says why. Try again when it is, or give that work up with ?discard_unpushed=true.";
             return Err(ApiError::new(StatusCode::CONFLICT, "work_not_pushed", detail));
         }
         if api.store.forget_project(&project).await? {
+            tracing::info!(project = %id, unpushed, "project forgotten");
             api.signals.changed(&id);
             return Ok(StatusCode::NO_CONTENT);
         }

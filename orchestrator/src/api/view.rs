@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_protocol::{
-    api,
+    api::{self, Force},
     history::{AUTOSAVE_BRANCH, MAIN_BRANCH},
 };
 
@@ -14,11 +14,13 @@ impl Api {
     pub(super) fn view(&self, project: &Project) -> api::Project {
         let Project { lifecycle, saves, .. } = project;
         let limits = &self.limits;
-        let status = project.machine.as_ref().and_then(|machine| match self.links.contact(&machine.id) {
-            Contact::Connected(status) => Some(status),
-            Contact::Silent { .. } => None,
-        });
-        let deadlines = [project.idle_at(limits), project.expires_at(limits), project.overdue_at(limits)];
+        let contact = project.machine.as_ref().map(|machine| self.links.contact(&machine.id));
+        let idle_at = project.idle_at(limits, contact.as_ref().is_some_and(Contact::busy));
+        let deadlines = [idle_at, project.expires_at(limits), project.overdue_at(limits)];
+        let status = match contact {
+            Some(Contact::Connected(status)) => Some(status),
+            _ => None,
+        };
         api::Project {
             id: project.id.clone(),
             canvas_id: project.canvas_id.clone(),
@@ -68,6 +70,11 @@ fn receipt(project: &Project) -> Option<api::Receipt> {
     let close = project.lifecycle.close.as_ref()?;
     let release = close.release.as_ref()?;
     let delivery = project.delivery();
+    // A forced close frees the machine before git has checked its last upload.
+    let sealed = close.sealed.as_ref().filter(|_| close.force == Some(Force::KeepSaved));
+    let fell_short = sealed
+        .zip(delivery)
+        .is_some_and(|(sealed, delivery)| sealed.tips.checkpoint != delivery.tips.checkpoint);
     Some(api::Receipt {
         commit: delivery.map(|delivery| delivery.commit.clone()),
         branch: delivery.map(|delivery| delivery.branch.clone()),
@@ -75,8 +82,9 @@ fn receipt(project: &Project) -> Option<api::Receipt> {
         pushed_at: delivery.map(|delivery| delivery.pushed_at),
         destroyed_at: release.destroyed_at,
         forced: close.force,
-        lost: close.lost,
-        left_out: release.left_out.clone(),
+        lost: close.lost || fell_short,
+        left_out: release.omissions.left_out.clone(),
+        left_out_truncated: release.omissions.truncated,
     })
 }
 

@@ -83,7 +83,10 @@ pub async fn close(
         how.force = force;
         let mut project = client.close(&named(client, canvas).await?.id, &how, Wait::No).await?;
         if !no_wait {
-            project = settle(client, project).await?;
+            project = settle(client, project).await.context(
+                "the close is recorded; it goes on when the server is back, or with `berth close` again",
+            )?;
+            project = await_push(client, project).await?;
         }
         output.show(&project, || report::outcome(&project))?;
         Ok(verdict(if no_wait { None } else { report::why_not_closed(&project) }))
@@ -145,6 +148,19 @@ pub async fn settle(client: &Client, mut project: Project) -> Result<Project, Er
             Err(error) if is_passing(&error) && heard.elapsed() < SERVER_PATIENCE => progress.say(error),
             Err(error) => return Err(error),
         }
+    }
+    Ok(project)
+}
+
+/// Gives the push that follows a forced close a chance, since the server may end with this command.
+async fn await_push(client: &Client, mut project: Project) -> Result<Project, Error> {
+    let (mut progress, began) = (Progress::new(), Instant::now());
+    let patience =
+        |project: &Project| Duration::from_secs(if project.saved.error.is_some() { 2 } else { 60 });
+    while report::owes_a_push(&project) && began.elapsed() < patience(&project) {
+        progress.say("the machine is freed; pushing what it saved");
+        sleep(Duration::from_millis(50)).await;
+        project = client.get(&project.id).await?;
     }
     Ok(project)
 }

@@ -1,6 +1,8 @@
 //! Projects and receipts, in words.
 
-use berth_client::{CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt, Repository};
+use std::iter;
+
+use berth_client::{CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt};
 use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
 
@@ -30,9 +32,13 @@ pub fn project(project: &Project) -> Vec<String> {
     let saved = &project.saved;
     lines.push(row("checkpoint", dated(saved.checkpoint.as_ref(), saved.checkpoint_at)));
     lines.push(row("pushed", dated(saved.pushed.as_ref(), saved.pushed_at)));
-    lines.extend(saved.error.iter().flat_map(|error| fault("not saving", error)));
+    let error = saved
+        .error
+        .iter()
+        .filter(|error| project.reason.as_ref().is_none_or(|reason| reason.code != error.code));
+    lines.extend(error.flat_map(|error| fault("not saving", error)));
     match &project.receipt {
-        Some(receipt) => lines.extend(self::receipt(receipt, project.repository.as_ref())),
+        Some(receipt) => lines.extend(self::receipt(receipt, project)),
         None => lines.extend(left_out(&saved.left_out, saved.left_out_truncated)),
     }
     lines
@@ -43,7 +49,7 @@ pub fn outcome(project: &Project) -> Vec<String> {
     let Some(receipt) = &project.receipt else { return self::project(project) };
     let mut lines = vec![headline(project)];
     lines.extend(project.saved.error.iter().flat_map(|error| fault("not pushed", error)));
-    lines.extend(self::receipt(receipt, project.repository.as_ref()));
+    lines.extend(self::receipt(receipt, project));
     lines
 }
 
@@ -60,13 +66,21 @@ pub fn why_not_closed(project: &Project) -> Option<String> {
     let remedy = match project.state {
         ProjectState::Closed => return None,
         ProjectState::Blocked => format!(
-            "its machine is kept, and a running server finishes the close once that is mended; \
-             `berth close {}` tries again now, and with `--force keep_saved` frees the machine regardless",
+            "{}a running server finishes the close once that is mended; `berth close {}` tries again now, \
+             and with `--force keep_saved` closes regardless",
+            if project.machine.is_some() { "its machine is kept, and " } else { "" },
             quoted(&project.canvas_id)
         ),
         _ => "it was opened again while it closed".to_owned(),
     };
-    Some(format!("{}; {remedy}", headline(project)))
+    let code = project.reason.as_ref().map(|reason| format!(" ({})", reason.code)).unwrap_or_default();
+    Some(format!("{}{code}; {remedy}", state(project)))
+}
+
+/// Whether a forced close has left work that only the store has.
+pub fn owes_a_push(project: &Project) -> bool {
+    project.saved.checkpoint.is_some()
+        && project.receipt.as_ref().is_some_and(|receipt| receipt.commit.is_none())
 }
 
 pub fn table(projects: &[Project]) -> Vec<String> {
@@ -102,22 +116,35 @@ fn state(project: &Project) -> String {
     format!("{} {verb} {}", project.canvas_id, project.state)
 }
 
-fn receipt(receipt: &Receipt, repository: Option<&Repository>) -> Vec<String> {
+fn receipt(receipt: &Receipt, project: &Project) -> Vec<String> {
     let mut lines = Vec::new();
     lines.extend(receipt.forced.map(|force| match force {
-        Force::KeepSaved => row("forced", "keep_saved: the last checkpoint is pushed when the forge allows"),
+        Force::KeepSaved => row("forced", "keep_saved: the machine was freed without waiting for the forge"),
         _ => row("forced", "discard: what was not checkpointed is gone"),
     }));
     lines.extend(
         receipt.lost.then(|| row("lost", "the machine died first, and its last seconds of edits with it")),
     );
-    lines.extend(left_out(&receipt.left_out, false));
-    match (&receipt.commit, &receipt.branch, repository) {
+    lines.extend(left_out(&receipt.left_out, receipt.left_out_truncated));
+    match (&receipt.commit, &receipt.branch, &project.repository) {
         (Some(commit), Some(branch), Some(repository)) => {
             let option =
                 if *branch == repository.branch { String::new() } else { format!("-b {} ", quoted(branch)) };
             lines.push(row("commit", format_args!("{commit} on {branch}")));
             lines.push(row("clone", format_args!("git clone {option}{}", quoted(&repository.clone_url))));
+            if branch.starts_with("berth/closed-") {
+                lines.push(row(
+                    "",
+                    "The checked-out branch could not take the work: it had moved on, is protected,",
+                ));
+                lines.push(row("", "or HEAD was detached or mid-merge. Merge this branch into it and push."));
+            }
+        }
+        _ if owes_a_push(project) => {
+            lines.push(row(
+                "commit",
+                "not pushed yet: only the store has the work, until a running server pushes it",
+            ));
         }
         _ => lines.push(row("commit", "none has been pushed for this close")),
     }
@@ -130,7 +157,12 @@ fn left_out(entries: &[LeftOut], truncated: bool) -> Vec<String> {
 }
 
 fn fault(label: &str, fault: &Fault) -> Vec<String> {
-    let mut lines = vec![row(label, fault)];
+    let text = fault.to_string();
+    let mut lines: Vec<_> = text
+        .lines()
+        .zip(iter::once(label).chain(iter::repeat("")))
+        .map(|(line, label)| row(label, line))
+        .collect();
     lines.extend(listed("", fault.paths.clone(), false));
     lines.extend(fault.retry_at.map(|at| row("", format_args!("next try {}", relative(at)))));
     lines
@@ -157,6 +189,9 @@ fn dated(commit: Option<&CommitId>, at: Option<Timestamp>) -> String {
 
 fn relative(at: Timestamp) -> String {
     let ahead = at.duration_since(Timestamp::now()).as_secs();
+    if ahead == 0 {
+        return "now".to_owned();
+    }
     let length = match ahead.unsigned_abs() {
         seconds @ 0..120 => format!("{seconds}s"),
         seconds @ 120..7200 => format!("{}m", seconds / 60),

@@ -96,11 +96,16 @@ impl ForgeError {
     }
 
     fn missing(known: &Repository) -> Self {
-        let detail = format!(
-            "The repository {} was deleted or replaced, or is out of the credential's reach. Restore it, or \
-             the credential's access to it.",
-            known.full_name
-        );
+        let detail = match known.clone_url.starts_with("file:") {
+            true => {
+                format!("The repository at {} was deleted, moved or replaced. Put it back.", known.clone_url)
+            }
+            false => format!(
+                "The repository {} was deleted or replaced, or is out of the credential's reach. Restore it, or \
+                 the credential's access to it.",
+                known.full_name
+            ),
+        };
         Self::new(Trouble::Missing, detail)
     }
 }

@@ -26,6 +26,11 @@ pub enum Contact {
 }
 
 impl Contact {
+    /// Whether a command or `setup` runs.
+    pub fn busy(&self) -> bool {
+        matches!(self, Self::Connected(status) if status.busy || status.phase == Phase::SettingUp)
+    }
+
     /// The machine's last report, if it takes commands.
     pub fn ready(&self) -> Option<&Status> {
         match self {

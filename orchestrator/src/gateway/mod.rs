@@ -5,7 +5,7 @@ mod door;
 mod links;
 mod pace;
 
-use std::{io, sync::Arc};
+use std::{io, mem, sync::Arc};
 
 use berth_protocol::{
     MachineId, ProjectId,
@@ -18,7 +18,7 @@ pub use links::{Contact, Links};
 use pace::Pace;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{pusher::Pusher, signals::Signals, store::Store};
+use crate::{clock, pusher::Pusher, signals::Signals, store::Store};
 
 pub struct Gateway {
     pub store: Store,
@@ -88,8 +88,12 @@ impl Caller {
         stream.send(&Assignment { env: project.spec.env, setup }).await?;
 
         let mut recorded = project.saves.omissions;
+        let mut was_busy = false;
         loop {
             let status: Status = stream.receive().await?;
+            if mem::replace(&mut was_busy, status.busy) && !status.busy {
+                store.touch(&self.project, clock::now()).await?;
+            }
             let omissions = status.omissions.map(bounded_omissions);
             if let Some(omissions) = omissions.filter(|omissions| *omissions != recorded) {
                 store.record_omissions(&self.project, &self.machine, &omissions).await?;
@@ -97,6 +101,7 @@ impl Caller {
             }
             link.report(Status {
                 phase: status.phase,
+                busy: status.busy,
                 trouble: status.trouble.map(bounded_fault),
                 save_error: status.save_error.map(bounded_fault),
                 omissions: None,

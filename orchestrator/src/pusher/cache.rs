@@ -110,6 +110,17 @@ impl Cache {
         Ok(commit == ancestor || self.git(&question).answer().await?)
     }
 
+    /// How many commits `tip` reaches that none of `others` does.
+    pub async fn count(
+        &self,
+        tip: &CommitId,
+        others: impl IntoIterator<Item = &CommitId>,
+    ) -> anyhow::Result<u64> {
+        let range =
+            others.into_iter().fold(format!("{tip}\n"), |range, other| range + &format!("^{other}\n"));
+        Ok(self.git(&["rev-list", "--count", "--stdin"]).text(range.as_bytes()).await?.parse()?)
+    }
+
     /// A commit's tree, and its time in seconds since the Unix epoch.
     pub async fn describe(&self, commit: &CommitId) -> anyhow::Result<(String, i64)> {
         let line = self.git(&["log", "-1", "--format=%T %ct", commit.as_str(), "--"]).text(&[]).await?;

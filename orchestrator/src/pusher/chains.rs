@@ -21,6 +21,7 @@ use crate::{clock, project::Project, store::Entry};
 
 /// Files first: nothing that is wrong with a history may hold them up.
 pub(super) const CHAINS: [Chain; 2] = [Chain::Files, Chain::History];
+pub(super) const CHECKPOINT_REFUSED: &str = "checkpoint_refused";
 
 /// A project's cache, and how much of the outbox is in it.
 pub(super) struct Bench {
@@ -120,7 +121,7 @@ impl Pusher {
                     let detail = format!(
                         "git refused an upload from the machine, which has to send it again: {damage}"
                     );
-                    return Ok((last, Some(Failure::Project(Fault::new("checkpoint_refused", detail)))));
+                    return Ok((last, Some(Failure::Project(Fault::new(CHECKPOINT_REFUSED, detail)))));
                 }
                 bench.unpacked.insert(chain, entry.position);
             }

@@ -65,6 +65,7 @@ pub struct Workspace<'a> {
     project: &'a Project,
     tree: String,
     time: i64,
+    history: Option<CommitId>,
     pub state: GitState,
 }
 
@@ -87,7 +88,7 @@ impl<'a> Workspace<'a> {
             Some(state) => state,
             None => GitState::on_branch(MAIN_BRANCH, chains::root(cache, project).await?),
         };
-        Ok(Self { cache, project, tree, time, state })
+        Ok(Self { cache, project, tree, time, history: tips.history.clone(), state })
     }
 
     /// The branch that is checked out, if it is one that Berth may move.
@@ -107,10 +108,22 @@ impl<'a> Workspace<'a> {
             return Ok(None);
         }
         let same = self.ahead(tip).await?.into_iter().find(|ahead| ahead.tree == self.tree);
-        Ok(match same {
+        let found = match same {
             Some(ahead) => Some(ahead.commit),
             None => self.head_if_clean().await?.cloned(),
+        };
+        Ok(match found {
+            Some(found) if !self.went_back(tip, &found).await? => Some(found),
+            _ => None,
         })
+    }
+
+    /// Whether `tip` is ahead of `found` by commits that the agents once had, and have given up.
+    async fn went_back(&self, tip: &CommitId, found: &CommitId) -> anyhow::Result<bool> {
+        let Some(history) = self.history.as_ref().filter(|_| tip != found) else { return Ok(false) };
+        let present = || self.state.commits().chain([found]);
+        Ok(self.cache.count(tip, present()).await?
+            != self.cache.count(tip, present().chain([history])).await?)
     }
 
     /// Gives the branch and the commit that hold the files.

@@ -21,7 +21,7 @@ use berth_protocol::{
     ProjectId,
     api::{Fault, ProjectState},
 };
-use chains::Bench;
+use chains::{Bench, CHECKPOINT_REFUSED};
 use jiff::Timestamp;
 use remote::Remote;
 use tokio::sync::{Mutex, Semaphore};
@@ -100,6 +100,14 @@ impl Pusher {
             None => {
                 if matches!(project.lifecycle.state, ProjectState::Closed | ProjectState::Failed) {
                     self.clear_bench(id);
+                } else if project
+                    .saves
+                    .trouble
+                    .as_ref()
+                    .is_some_and(|trouble| trouble.fault.code == CHECKPOINT_REFUSED)
+                {
+                    // There is nothing to push only because it was thrown out.
+                    return Ok(None);
                 }
                 return self.report(&project, None).await.map(|()| None);
             }

@@ -14,7 +14,7 @@ use crate::{
     clock::after,
     gateway::Contact,
     lifecycle::{Blocked, Close, FinalPush, Lifecycle, Obstacle, Release, Sealed, Target},
-    project::{Project, Tips},
+    project::{Delivery, Project, Tips},
     runtime::Observed,
 };
 
@@ -81,8 +81,16 @@ pub(super) fn blocked(situation: Situation) -> Step {
         return Step::Record(lifecycle.close(None, now));
     };
     let overdue_at = project.overdue_at(limits);
-    if situation.reached(overdue_at) {
-        return overdue(situation, close, by);
+    let give_up_at = match machine.map(|machine| &machine.contact) {
+        _ if close.force.is_none() => overdue_at,
+        Some(Contact::Silent { since }) => {
+            overdue_at.map(|at| at.max(after(*since, situation.silence_limit())))
+        }
+        // It can still save, so it is kept for as long as that takes.
+        _ => None,
+    };
+    if situation.reached(give_up_at) {
+        return overdue(situation, close);
     }
     match machine {
         Some(machine) if machine.lost() => return Step::Record(lifecycle.close(None, now)),
@@ -103,20 +111,22 @@ pub(super) fn blocked(situation: Situation) -> Step {
     };
     let pause = Duration::from_secs(2u64.saturating_pow(times.saturating_sub(1)) - 1).min(LONGEST_PAUSE);
     let retry_at = after(lifecycle.since, pause);
-    let step = match cleared {
+    // Starting again stops what runs, which may be the very command that is mending things.
+    let busy = machine.is_some_and(|machine| machine.contact.busy());
+    let step = match cleared && !busy {
         true if now >= retry_at => Step::Record(lifecycle.close(None, now)),
         true => Step::Wait(Some(retry_at)),
         false => situation.explain(reason.or(lifecycle.reason.clone())),
     };
-    step.waking_by(overdue_at)
+    step.waking_by(give_up_at)
 }
 
-/// The operator's limit forces the close. A machine that blocked even that is given up as lost.
-fn overdue(situation: Situation, mut close: Close, by: Obstacle) -> Step {
+/// The operator's limit forces the close. A machine too silent even for that is given up as lost.
+fn overdue(situation: Situation, mut close: Close) -> Step {
     let Situation { project, now, .. } = situation;
     let detail = "The close was blocked for longer than the operator allows, and was forced.";
     close.cause = Some(Fault::new("blocked_limit", detail));
-    if close.force.is_some() && by == Obstacle::Machine {
+    if close.force.is_some() {
         return release(situation, asking_for_push(situation, Close { lost: true, ..close }, Target::Branch));
     }
     Step::Record(with(project, close).close(Some(Force::KeepSaved), now))
@@ -170,9 +180,10 @@ fn asking_for_push(situation: Situation, close: Close, target: Target) -> Close 
     let final_push = project.saves.tips().map(|tips| {
         // If no machine has held the work since an earlier close delivered it, that delivery stands.
         let untouched = close.sealed.is_none() && !close.lost && project.machine.is_none();
-        let earlier = project.saves.delivery.as_ref();
-        let earlier =
-            earlier.filter(|delivery| untouched && delivery.tips == tips && delivery.target == target);
+        let stands = |delivery: &&Delivery| {
+            untouched && delivery.tips == tips && (delivery.target == target || target == Target::Autosave)
+        };
+        let earlier = project.saves.delivery.as_ref().filter(stands);
         FinalPush { id: earlier.map_or(project.generation, |delivery| delivery.id), target, asked_at: now }
     });
     Close { final_push, ..close }
@@ -182,7 +193,7 @@ fn asking_for_push(situation: Situation, close: Close, target: Target) -> Close 
 fn release(situation: Situation, close: Close) -> Step {
     let Situation { project, now, .. } = situation;
     let omissions = close.sealed.as_ref().map_or(&project.saves.omissions, |sealed| &sealed.omissions);
-    let release = Some(Release { left_out: omissions.left_out.clone(), destroyed_at: None });
+    let release = Some(Release { omissions: omissions.clone(), destroyed_at: None });
     let cause = close.cause.clone();
     Step::Retire(with(project, Close { release, ..close }).entering(ProjectState::Closing, cause, now))
 }
@@ -215,11 +226,18 @@ fn omitted(omissions: &Omissions) -> Fault {
     let mut reasons: Vec<_> = omissions.blocking().map(|entry| entry.reason.as_str()).collect();
     reasons.sort_unstable();
     reasons.dedup();
-    let detail = format!(
-        "Some files cannot be saved ({}). Fetch, mend or remove them and the close finishes by itself, or close \
-         with the force `keep_saved` to give them up.",
-        reasons.join(", ")
-    );
+    let reasons = reasons.join(", ");
+    let detail = match omissions.blocking().any(|entry| entry.path == ".git") {
+        true => format!(
+            "The workspace's git history cannot be saved ({reasons}). Rewrite the commits that hold the files \
+             named, or mend what `git fsck` reports, and the close finishes by itself. The force `keep_saved` \
+             saves the files, but gives up every commit, branch and stash since the history was last saved."
+        ),
+        false => format!(
+            "Some files cannot be saved ({reasons}). Fetch, mend or remove them and the close finishes by \
+             itself, or close with the force `keep_saved` to give them up."
+        ),
+    };
     let paths = omissions.blocking().map(|entry| entry.path.clone()).collect();
     Fault { paths, ..Fault::new("files_not_saved", detail) }
 }

@@ -21,13 +21,14 @@ use crate::{
     lifecycle::Lifecycle,
     project::Project,
     random,
-    runtime::Runtime,
+    runtime::{Observed, Runtime, RuntimeError},
     signals::Signals,
     store::{Change, MachineChange, Store},
 };
 
 /// Enough to hash and upload the largest workspace; a daemon that never answers gets no more.
 const SEAL_LIMIT: Duration = Duration::from_secs(30 * 60);
+const RESTART_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Reconciler {
     pub store: Store,
@@ -47,14 +48,13 @@ impl Reconciler {
             let observed = self.runtime.observe(&machine.id).await;
             sighting = Some(Sighting { observed, contact: self.links.contact(&machine.id) });
         }
-        let step = plan::plan(Situation {
-            project: &project,
-            machine: sighting.as_ref(),
-            limits: &self.limits,
-            began_at: self.links.began_at(),
-            now: clock::now(),
-        });
+        let step = self.plan(&project, sighting.as_ref());
         self.take(project, step).await
+    }
+
+    fn plan(&self, project: &Project, machine: Option<&Sighting>) -> Step {
+        let (limits, began_at) = (&self.limits, self.links.began_at());
+        plan::plan(Situation { project, machine, limits, began_at, now: clock::now() })
     }
 
     async fn take(&self, mut project: Project, mut step: Step) -> anyhow::Result<Option<Duration>> {
@@ -74,10 +74,8 @@ impl Reconciler {
                     continue;
                 }
                 Step::Restart => {
-                    let machine = machine_of(&project)?;
-                    self.runtime.restart(machine).await?;
-                    tracing::info!(project = %project.id, %machine, "machine restarted in place");
-                    return Ok(Some(Duration::from_secs(1)));
+                    step = self.restart(&project).await?;
+                    continue;
                 }
             };
             self.record(&project, &change).await?;
@@ -124,6 +122,22 @@ impl Reconciler {
             ProjectState::Starting => plan::after_failed_launch(&project.lifecycle, error, clock::now()),
             _ => Step::Wait(None),
         })
+    }
+
+    /// A machine that will not restart is planned for as one that is stuck, and tried again.
+    async fn restart(&self, project: &Project) -> anyhow::Result<Step> {
+        let machine = machine_of(project)?;
+        let step = match self.runtime.restart(machine).await {
+            Ok(()) => {
+                tracing::info!(project = %project.id, %machine, "machine restarted in place");
+                Step::Wait(None)
+            }
+            Err(RuntimeError::Refused(fault) | RuntimeError::Unavailable(fault)) => {
+                let contact = self.links.contact(machine);
+                self.plan(project, Some(&Sighting { observed: Observed::Stuck(fault), contact }))
+            }
+        };
+        Ok(step.waking_by(Some(clock::after(clock::now(), RESTART_PAUSE))))
     }
 
     /// Gives up as soon as someone asks for something else, such as an open or a force.

@@ -13,7 +13,7 @@ use crate::{
     clock::{after, next_try},
     config::Limits,
     gateway::Contact,
-    lifecycle::Lifecycle,
+    lifecycle::{Lifecycle, MACHINE_LOST},
     project::Project,
     runtime::{Observed, RuntimeError},
 };
@@ -85,9 +85,10 @@ fn open(situation: Situation) -> Step {
         let cause = Fault::new("max_lifetime", "The project was open for its maximum lifetime.");
         return Step::Record(closing_for(lifecycle, cause, now));
     }
+    let busy = situation.machine.is_some_and(|machine| machine.contact.busy());
     // While no orchestrator ran, nobody could be seen to be active.
     let idle_at =
-        project.idle_at(limits).map(|at| at.max(after(situation.began_at, situation.silence_limit())));
+        project.idle_at(limits, busy).map(|at| at.max(after(situation.began_at, situation.silence_limit())));
     if situation.reached(idle_at) {
         let cause = Fault::new("idle_timeout", "Nothing happened in the project for its idle timeout.");
         return Step::RecordIfIdle(closing_for(lifecycle, cause, now));
@@ -114,12 +115,13 @@ fn launch(situation: Situation) -> Step {
 
 fn replace(situation: Situation) -> Step {
     let Situation { project: Project { lifecycle, .. }, now, .. } = situation;
-    let detail = "The machine was lost. A new one starts from the last checkpoint.";
-    let fault = Fault::new("machine_lost", detail);
-    Step::Retire(match situation.machine_was_used() {
-        true => lifecycle.entering(ProjectState::Starting, Some(fault), now),
-        false => launching_again(lifecycle, fault, now),
-    })
+    if !situation.machine_was_used() {
+        let fault =
+            Fault::new("machine_vanished", "The machine vanished before it was ready. Another is started.");
+        return Step::Retire(launching_again(lifecycle, lifecycle.reason.clone().unwrap_or(fault), now));
+    }
+    let fault = Fault::new(MACHINE_LOST, "The machine was lost. A new one starts from the last checkpoint.");
+    Step::Retire(lifecycle.entering(ProjectState::Starting, Some(fault), now))
 }
 
 fn start(situation: Situation, machine: &Sighting) -> Step {
@@ -134,7 +136,10 @@ fn start(situation: Situation, machine: &Sighting) -> Step {
         (Contact::Connected(status), _) if status.phase == Phase::Broken && disposable => {
             fail(status.trouble.clone())
         }
-        (Contact::Connected(status), _) => situation.explain(status.trouble.clone()),
+        (Contact::Connected(status), _) => {
+            let lost = lifecycle.reason.clone().filter(|reason| reason.code == MACHINE_LOST);
+            situation.explain(status.trouble.clone().or(lost))
+        }
         (Contact::Silent { .. }, Observed::Stopped) => Step::Restart,
         (Contact::Silent { .. }, Observed::Stuck(fault)) if disposable => fail(Some(fault.clone())),
         (Contact::Silent { since }, observed) => {

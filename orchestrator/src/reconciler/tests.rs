@@ -276,7 +276,7 @@ fn a_machine_that_holds_work_is_not_failed_when_an_open_cancels_its_close() {
     world.fall_silent(Observed::Stuck(Fault::new("image_unavailable", "")));
     world.close(None);
     world.open();
-    world.pass(10_000);
+    world.pass(1000);
     assert_eq!(world.settle(), (ProjectState::Starting, "image_unavailable"));
     assert!(world.project.machine.is_some());
 }
@@ -319,4 +319,70 @@ fn an_open_after_the_receipt_lets_the_close_finish_and_starts_a_new_machine() {
     world.project.retiring = false;
     assert_eq!(world.settle().0, ProjectState::Starting);
     assert_eq!(world.project.machine.unwrap().started_at, None);
+}
+
+#[test]
+fn the_operators_limit_never_takes_a_machine_that_is_still_trying_to_save() {
+    let mut world = World::running();
+    let fault = Fault::new("outbox_full", "");
+    let status = Status { phase: Phase::Ready, save_error: Some(fault.clone()), ..Status::default() };
+    world.contact = Contact::Connected(status.into());
+    world.close(Some(Force::KeepSaved));
+    let Step::Record(blocked) = after_seal(&world.project, CheckpointReply::Failed { fault }, world.now)
+    else {
+        panic!()
+    };
+    world.project.lifecycle = blocked;
+    world.pass(30 * 86_400);
+    assert_eq!(world.settle(), (ProjectState::Blocked, "outbox_full"));
+    world.fall_silent(Observed::Up);
+    assert_eq!(world.settle().0, ProjectState::Blocked, "it gets the time to reconnect");
+    world.connect();
+    assert_eq!(world.settle().0, ProjectState::Closed);
+    assert!(!world.project.lifecycle.close.unwrap().lost);
+}
+
+#[test]
+fn a_project_that_is_held_up_in_starting_is_closed_when_idle() {
+    let mut world = World::new();
+    world.settle();
+    let trouble = Some(Fault::new("repository_missing", ""));
+    world.contact =
+        Contact::Connected(Status { phase: Phase::Restoring, trouble, ..Status::default() }.into());
+    assert_eq!(world.settle(), (ProjectState::Starting, "repository_missing"));
+    world.pass(1800);
+    assert_eq!(world.settle(), (ProjectState::Closed, "idle_timeout"));
+}
+
+#[test]
+fn a_machine_that_reports_a_command_is_not_idle() {
+    let mut world = World::running();
+    world.contact =
+        Contact::Connected(Status { phase: Phase::Ready, busy: true, ..Status::default() }.into());
+    world.pass(10_000);
+    assert_eq!(world.settle(), (ProjectState::Running, ""));
+    world.connect();
+    assert_eq!(world.settle(), (ProjectState::Closed, "idle_timeout"));
+}
+
+#[test]
+fn a_close_before_a_lost_machine_is_replaced_says_that_it_was_lost() {
+    let mut world = World::running();
+    world.fall_silent(Observed::Gone);
+    world.settle();
+    world.close(None);
+    assert_eq!(world.settle().0, ProjectState::Closed);
+    assert!(world.project.lifecycle.close.unwrap().lost);
+}
+
+#[test]
+fn discarding_a_machine_that_never_ran_owes_the_forge_nothing() {
+    let mut world = World::running();
+    world.close(None);
+    world.settle();
+    world.forge_is_up = false;
+    world.open();
+    world.close(Some(Force::Discard));
+    assert_eq!(world.settle().0, ProjectState::Closed);
+    assert!(world.project.delivery().is_some());
 }

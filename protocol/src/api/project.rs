@@ -202,6 +202,8 @@ pub struct Receipt {
     /// The machine was gone before its last scan, so its last seconds of edits may be missing.
     pub lost: bool,
     pub left_out: Vec<LeftOut>,
+    /// There are more than the 200 entries listed.
+    pub left_out_truncated: bool,
 }
 
 /// How to free a machine without waiting for the forge.
@@ -218,7 +220,8 @@ pub enum Force {
 /// A checkpoint that was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Checkpoint {
-    pub commit: CommitId,
+    /// Null if the wait ran out before the machine had made it.
+    pub commit: Option<CommitId>,
     /// The forge has confirmed it.
     pub pushed: bool,
     pub left_out: Vec<LeftOut>,

@@ -40,7 +40,7 @@ cases! {
         "git init -q app; echo a > app/a; git init -q lib; echo b > lib/b; git -C lib add b
          git -C lib -c user.name=a -c user.email=a@b commit -qm b; git add lib 2> /dev/null
          git worktree add -q side; echo c > side/c",
-        [], [];
+        ["app/.git: unsupported", "lib/.git: unsupported"], [];
     any_name_is_saved_as_it_is:
         r#"for name in 日本語 "$(printf 'bad\377')" "$(printf 'new\nline')" -rf '*.py' '"quoted"' 'back\slash' ' ' :x .gitx
            do echo "$name" > "./$name"; mkdir -- "$name.d"; echo x > "./$name.d/$name"; done"#,

@@ -118,7 +118,7 @@ fn a_history_that_would_be_refused_is_named_and_stops_no_file() {
     for (spoil, left_out, mend) in [
         (
             "mkdir d; truncate -s 101M d/huge; git add d; git commit -qm huge; git rm -qr d; git commit -qm gone",
-            "d/huge: too_large",
+            ".git: too_large, d/huge: too_large",
             "git reset -q HEAD~2",
         ),
         (
@@ -143,7 +143,7 @@ fn a_history_that_would_be_refused_is_named_and_stops_no_file() {
         let history = machine.gateway.tip(Chain::History);
         machine.sh(&format!("{spoil}; echo work > a"));
         for effort in [Effort::Changes, Effort::Full, Effort::Final] {
-            assert_eq!(machine.save(effort), [left_out], "{spoil}");
+            assert_eq!(machine.save(effort).join(", "), left_out, "{spoil}");
         }
         machine.assert_all_saved();
         assert_eq!(machine.gateway.tip(Chain::History), history);
