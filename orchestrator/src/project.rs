@@ -138,14 +138,12 @@ impl Project {
         in_force(self.spec.max_lifetime_seconds, limits.max_lifetime)
     }
 
-    /// A machine that is `busy` runs a command. A project that is starting can idle only while it is held up.
-    pub fn idle_at(&self, limits: &Limits, busy: bool) -> Option<Timestamp> {
-        let can_idle = match self.lifecycle.state {
-            ProjectState::Running => !busy,
-            ProjectState::Starting => !busy && self.lifecycle.reason.is_some(),
-            _ => false,
-        };
-        Some(after(self.active_at, self.idle_timeout(limits).filter(|_| can_idle)?))
+    /// `busy_at` is the present, if a command runs. A project that is starting idles only while it is held up.
+    pub fn idle_at(&self, limits: &Limits, busy_at: Option<Timestamp>) -> Option<Timestamp> {
+        let Lifecycle { state, reason, .. } = &self.lifecycle;
+        let can_idle =
+            *state == ProjectState::Running || (*state == ProjectState::Starting && reason.is_some());
+        Some(after(busy_at.unwrap_or(self.active_at), self.idle_timeout(limits).filter(|_| can_idle)?))
     }
 
     pub fn expires_at(&self, limits: &Limits) -> Option<Timestamp> {

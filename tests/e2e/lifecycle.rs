@@ -76,13 +76,13 @@ async fn an_idle_project_is_closed_as_usual_but_not_while_a_command_runs() {
 async fn a_keepalive_puts_off_the_idle_timeout_but_not_the_maximum_lifetime() {
     let server = embedded(&[]).await;
     let project = server.open("mortal").await;
-    server.bash(&project, "echo work > work.txt").await;
     let before = server.client.get(&project.id).await.unwrap().closes_at.unwrap();
     wait::until("a keepalive to move closes_at", async || {
         (server.client.keepalive(&project.id).await.unwrap().closes_at.unwrap() > before).then_some(())
     })
     .await;
 
+    server.bash(&project, "echo work > work.txt").await;
     let mut update = UpdateProject::default();
     update.max_lifetime_seconds = Some(1);
     server.client.update(&project.id, &update).await.unwrap();

@@ -8,14 +8,15 @@ use berth_protocol::{
 };
 
 use super::Api;
-use crate::{gateway::Contact, project::Project};
+use crate::{clock, gateway::Contact, project::Project};
 
 impl Api {
     pub(super) fn view(&self, project: &Project) -> api::Project {
         let Project { lifecycle, saves, .. } = project;
         let limits = &self.limits;
         let contact = project.machine.as_ref().map(|machine| self.links.contact(&machine.id));
-        let idle_at = project.idle_at(limits, contact.as_ref().is_some_and(Contact::busy));
+        let busy_at = contact.as_ref().is_some_and(Contact::busy).then(clock::now);
+        let idle_at = project.idle_at(limits, busy_at);
         let deadlines = [idle_at, project.expires_at(limits), project.overdue_at(limits)];
         let status = match contact {
             Some(Contact::Connected(status)) => Some(status),

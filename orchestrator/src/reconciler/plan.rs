@@ -87,8 +87,9 @@ fn open(situation: Situation) -> Step {
     }
     let busy = situation.machine.is_some_and(|machine| machine.contact.busy());
     // While no orchestrator ran, nobody could be seen to be active.
-    let idle_at =
-        project.idle_at(limits, busy).map(|at| at.max(after(situation.began_at, situation.silence_limit())));
+    let idle_at = project
+        .idle_at(limits, busy.then_some(now))
+        .map(|at| at.max(after(situation.began_at, situation.silence_limit())));
     if situation.reached(idle_at) {
         let cause = Fault::new("idle_timeout", "Nothing happened in the project for its idle timeout.");
         return Step::RecordIfIdle(closing_for(lifecycle, cause, now));
