@@ -20,8 +20,11 @@ async fn the_shipped_policy_keeps_a_machine_from_its_neighbour_and_from_the_orch
         -e '$s = IO::Socket::INET->new(LocalPort => 8000, Listen => 9); 1 while $s->accept' &>/dev/null &"#;
     let berth = Installation::start(&[]).await;
     let (server, client) = tokio::join!(berth.server.open("server"), berth.server.open("client"));
-    let pod = berth.namespace.pod(machine(&server));
-    let neighbour = SocketAddr::new(pod["status"]["podIP"].as_str().unwrap().parse().unwrap(), 8000);
+    // A daemon can connect before the kubelet has reported its Pod's address.
+    let address = wait::until("the Pod's address", async || {
+        berth.namespace.pod(machine(&server))["status"]["podIP"].as_str()?.parse().ok()
+    });
+    let neighbour = SocketAddr::new(address.await, 8000);
     let listener = TcpListener::bind((namespace::host(), 0)).unwrap();
     let host = listener.local_addr().unwrap();
     let reaches = async |from: &Project, to: SocketAddr| {
