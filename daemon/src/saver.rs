@@ -1,8 +1,11 @@
 //! When the engine runs: soon after a change, at most once a second, and now and then regardless.
 
-use std::{future, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{fs::File, future, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use berth_protocol::tunnel::Status;
+use berth_protocol::{
+    CommitId,
+    tunnel::{Assignment, Status},
+};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::{Mutex, Notify, OwnedMutexGuard, watch},
@@ -11,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    checkpoint::{Effort, Engine, Report},
+    checkpoint::{Effort, Engine, Report, differs},
     link::{Connection, reconnected},
 };
 
@@ -28,6 +31,7 @@ const BACKSTOP_SHARE: u32 = 20;
 pub struct Saver {
     engine: Arc<Mutex<Engine>>,
     status: watch::Sender<Status>,
+    assignments: watch::Receiver<Option<Assignment>>,
     /// A save that someone asked for has failed, so the schedule should follow up.
     failed: Notify,
 }
@@ -39,8 +43,13 @@ pub struct Turn<'a> {
 }
 
 impl Saver {
-    pub fn new(engine: Engine, status: watch::Sender<Status>) -> Self {
-        Self { engine: Arc::new(Mutex::new(engine)), status, failed: Notify::new() }
+    pub fn new(
+        mut engine: Engine,
+        status: watch::Sender<Status>,
+        assignments: watch::Receiver<Option<Assignment>>,
+    ) -> Self {
+        engine.follow(assignments.clone());
+        Self { engine: Arc::new(Mutex::new(engine)), status, assignments, failed: Notify::new() }
     }
 
     pub async fn turn(&self) -> Turn<'_> {
@@ -57,6 +66,7 @@ impl Saver {
             let turn = self.turn().await;
             let started = Instant::now();
             connection.mark_unchanged();
+            let obeyed = self.assignments.borrow().clone().unwrap_or_default();
             let failed = turn.save(effort).await.failure().is_some();
             if effort == Effort::Full {
                 (scanned_at, scan_cost) =
@@ -77,6 +87,7 @@ impl Saver {
                 }
                 () = sleep_until(wake_at) => backstop = (2 * backstop).min(BACKSTOP.1),
                 () = reconnected(&mut connection), if failed => {}
+                () = reassigned(self.assignments.clone(), &obeyed) => {}
                 () = self.failed.notified() => {}
             }
             sleep_until(started + SPACING).await;
@@ -88,10 +99,23 @@ impl Saver {
 impl Turn<'_> {
     /// Saves, and tells the gateway how it went.
     pub async fn save(self, effort: Effort) -> Report {
+        self.report(effort >= Effort::Requested, move |engine| engine.save(effort)).await
+    }
+
+    /// Goes back to the checkpoint `commit`, which `pack` holds. See [`Engine::rewind`].
+    pub async fn rewind(self, commit: CommitId, pack: File) -> Report {
+        self.report(true, move |engine| engine.rewind(&commit, pack)).await
+    }
+
+    async fn report(
+        self,
+        requested: bool,
+        work: impl FnOnce(&mut Engine) -> Report + Send + 'static,
+    ) -> Report {
         let Turn { saver, .. } = self;
         let status = saver.status.clone();
-        let report = self.with(move |engine| publish(engine.save(effort), &status)).await;
-        if effort >= Effort::Requested && report.failure().is_some() {
+        let report = self.with(move |engine| publish(work(engine), &status)).await;
+        if requested && report.failure().is_some() {
             saver.failed.notify_one();
         }
         report
@@ -132,6 +156,13 @@ fn publish(report: Report, status: &watch::Sender<Status>) -> Report {
 fn register(fd: OwnedFd) -> Option<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and stays the same descriptor, until it is dropped.
     unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }.ok()
+}
+
+async fn reassigned(mut assignments: watch::Receiver<Option<Assignment>>, obeyed: &Assignment) {
+    let is_new = |newest: &Option<Assignment>| newest.as_ref().is_some_and(|newest| differs(newest, obeyed));
+    if assignments.wait_for(is_new).await.is_err() {
+        future::pending().await
+    }
 }
 
 async fn changed(changes: Option<&AsyncFd<OwnedFd>>) {

@@ -3,12 +3,12 @@
 use std::{
     collections::HashMap,
     fs,
-    io::{Read, Seek},
+    io::{self, Read, Seek},
     os::{fd::BorrowedFd, unix::ffi::OsStringExt},
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use berth_protocol::history::MAX_FILE_BYTES;
+use berth_protocol::{api::LeftOutReason, history::MAX_FILE_BYTES};
 use nix::{
     errno::Errno,
     fcntl::readlinkat,
@@ -17,10 +17,12 @@ use nix::{
 
 use super::{
     Effort, disk,
+    endings::Normalized,
     failure::{Failure, Result},
     import::{self, BlobId, EXECUTABLE_MODE, FILE_MODE, Import, SYMLINK_MODE},
     names::{self, MAX_SPECIAL_BYTES, Special},
     pace::{LARGE_BYTES, Pace},
+    policy::Policy,
     rules,
     store::Store,
     tree::{File, Stamp},
@@ -34,6 +36,10 @@ pub enum Content {
     /// A large file that was saved a moment ago.
     NotDue,
     TooLarge,
+    /// The forge refuses this version, and has no other.
+    Refused,
+    /// The forge refuses this version, and the store lacks the one that it has.
+    Withheld,
     Unsupported,
     Failed(Errno),
 }
@@ -49,22 +55,25 @@ pub struct Memory {
 pub struct Reader<'a> {
     pub import: Import<'a>,
     pub effort: Effort,
-    store: &'a Store,
+    pub store: &'a Store,
+    pub policy: &'a Policy,
     memory: &'a mut Memory,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(store: &'a Store, memory: &'a mut Memory, effort: Effort) -> Self {
-        Self { import: Import::new(store), effort, store, memory }
+    pub fn new(store: &'a Store, policy: &'a Policy, memory: &'a mut Memory, effort: Effort) -> Self {
+        Self { import: Import::new(store), effort, store, policy, memory }
     }
 
     /// Reads the regular file or symlink at `path`, which is in `parent` and was saved as `known`.
+    /// If only its line endings set it apart from the blob `text`, that is what is saved.
     pub fn read(
         &mut self,
         parent: BorrowedFd,
         path: &[u8],
         stat: &FileStat,
         known: Option<File>,
+        text: Option<BlobId>,
     ) -> Result<Content> {
         if let Some(known) = known
             && known.stamp == Some(Stamp::of(stat))
@@ -75,16 +84,27 @@ impl<'a> Reader<'a> {
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
         let saved = known.map(|known| known.blob);
         let now = SystemTime::now();
-        let file = |mode, blob, stat: &FileStat, private_key| {
+        let policy = self.policy;
+        let file = |mode, (blob, masked): (BlobId, bool), stat: &FileStat, private_key| {
+            let (blob, altered) = match policy.refusal(path, &blob) {
+                None => (blob, masked.then_some(LeftOutReason::Masked)),
+                Some(refusal) => match refusal.instead {
+                    Some(instead) if refusal.at_hand => (instead, Some(LeftOutReason::Refused)),
+                    Some(_) => return Content::Withheld,
+                    None => return Content::Refused,
+                },
+            };
             let stamp = Stamp::of(stat).settled(now);
-            Content::Read(File { mode, blob, stamp, private_key, inherited: false })
+            Content::Read(File { mode, blob, stamp, private_key, altered, inherited: false })
         };
 
         if disk::kind(stat) == SFlag::S_IFLNK {
-            return match readlinkat(parent, name) {
-                Ok(target) => Ok(file(SYMLINK_MODE, self.keep(&target.into_vec(), saved)?, stat, false)),
-                Err(error) => Ok(Content::Failed(error)),
+            let mut target = match readlinkat(parent, name) {
+                Ok(target) => target.into_vec(),
+                Err(error) => return Ok(Content::Failed(error)),
             };
+            let masked = policy.secrets.mask(&mut target);
+            return Ok(file(SYMLINK_MODE, (self.keep(path, &target, saved)?, masked), stat, false));
         }
         let (source, stat) = match disk::open_file(parent, name) {
             Ok(opened) => opened,
@@ -102,47 +122,89 @@ impl<'a> Reader<'a> {
             if source.take(size).read_to_end(&mut bytes).is_err() {
                 return Ok(Content::Failed(Errno::EIO));
             }
+            let private_key = rules::is_private_key(name, &bytes);
+            let masked = policy.secrets.mask(&mut bytes);
+            if text.is_some() && bytes.contains(&b'\r') {
+                let mut normalized = Vec::new();
+                policy.secrets.masking(Normalized::new(&bytes[..])).read_to_end(&mut normalized)?;
+                if text == Some(import::hash(&normalized)) {
+                    bytes = normalized;
+                }
+            }
             if !self.is_acceptable(special, &bytes)? {
                 return Ok(Content::Unsupported);
             }
-            Ok(file(mode, self.keep(&bytes, saved)?, &stat, rules::is_private_key(name, &bytes)))
-        } else if self.effort < Effort::Requested && !self.memory.pace.is_due(path, Instant::now()) {
+            Ok(file(mode, (self.keep(path, &bytes, saved)?, masked), &stat, private_key))
+        } else if self.effort < Effort::Requested
+            && !self.memory.pace.is_due(path, quiet(&stat), Instant::now())
+        {
             Ok(Content::NotDue)
         } else {
-            let blob = self.keep_large(&source, path, size, saved)?;
-            Ok(blob.map_or(Content::Failed(Errno::EIO), |blob| file(mode, blob, &stat, false)))
+            let kept = self.keep_large(&source, path, size, saved, text)?;
+            Ok(kept.map_or(Content::Failed(Errno::EIO), |kept| file(mode, kept, &stat, false)))
         }
     }
 
-    fn keep(&mut self, bytes: &[u8], saved: Option<BlobId>) -> Result<BlobId> {
+    fn keep(&mut self, path: &[u8], bytes: &[u8], saved: Option<BlobId>) -> Result<BlobId> {
         let blob = import::hash(bytes);
-        if saved != Some(blob) {
+        if saved != Some(blob) && self.policy.refusal(path, &blob).is_none() {
             self.import.blob(bytes)?;
         }
         Ok(blob)
     }
 
-    /// Gives nothing if the file cannot be read to its end, even at the size that it has shrunk to.
+    /// Gives the blob and whether it is masked, or nothing if the file cannot be read to its end,
+    /// even at the size that it has shrunk to.
     fn keep_large(
         &mut self,
         mut source: &fs::File,
         path: &[u8],
         mut size: u64,
         saved: Option<BlobId>,
-    ) -> Result<Option<BlobId>> {
+        text: Option<BlobId>,
+    ) -> Result<Option<(BlobId, bool)>> {
+        let Policy { secrets, refusals, .. } = self.policy;
+        if let Some(text) = text
+            && self.keep_normalized(source, size, text, saved)?
+        {
+            return Ok(Some((text, false)));
+        }
         // Hashing costs far less than compressing.
-        if saved.is_some() && import::hash_stream(source, size)? == saved {
-            return Ok(saved);
+        if saved.is_some() || refusals.iter().any(|refusal| refusal.path == path) {
+            source.rewind()?;
+            let mut masking = secrets.masking(source);
+            if let Some(blob) = import::hash_stream(&mut masking, size)?
+                && (saved == Some(blob) || self.policy.refusal(path, &blob).is_some())
+            {
+                return Ok(Some((blob, masking.found)));
+            }
         }
         self.memory.pace.note_saved(path, size, Instant::now());
         for _ in 0..3 {
             source.rewind()?;
-            if let Some(blob) = self.import.stream(source, size)? {
-                return Ok(Some(blob));
+            let mut masking = secrets.masking(source);
+            if let Some(blob) = self.import.stream(&mut masking, size)? {
+                return Ok(Some((blob, masking.found)));
             }
             size = size.min(source.metadata()?.len());
         }
         Ok(None)
+    }
+
+    /// Stores `text` if that is what the file becomes without its CRLFs, and tells whether it is.
+    fn keep_normalized(
+        &mut self,
+        mut source: &fs::File,
+        size: u64,
+        text: BlobId,
+        saved: Option<BlobId>,
+    ) -> Result<bool> {
+        let secrets = &self.policy.secrets;
+        let mut normalized = || source.rewind().map(|()| secrets.masking(Normalized::new(source.take(size))));
+        let length = io::copy(&mut normalized()?, &mut io::sink()).unwrap_or(size);
+        Ok(length < size
+            && import::hash_stream(normalized()?, length)? == Some(text)
+            && (saved == Some(text) || self.import.stream(normalized()?, length)? == Some(text)))
     }
 
     fn is_acceptable(&mut self, special: Option<Special>, bytes: &[u8]) -> Result<bool> {
@@ -164,6 +226,12 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+/// How long ago the file last changed.
+fn quiet(stat: &FileStat) -> Duration {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    now.saturating_sub(Duration::from_secs(stat.st_ctime.unsigned_abs()))
 }
 
 /// The rules for `.gitmodules` are many and grow with git, so git itself is asked.

@@ -1,6 +1,6 @@
 //! Opening what someone else may swap at any moment for a symlink, a FIFO or nothing.
 
-use std::{fs::File, io::Read, os::fd::AsFd};
+use std::{collections::BTreeSet, fs::File, io::Read, os::fd::AsFd};
 
 use nix::{
     NixPath,
@@ -26,6 +26,11 @@ pub fn kind(stat: &FileStat) -> SFlag {
 
 pub fn open_directory(parent: impl AsFd, name: &(impl NixPath + ?Sized)) -> nix::Result<Dir> {
     Dir::openat(parent, name, READ | OFlag::O_DIRECTORY, Mode::empty())
+}
+
+pub fn list(dir: &mut Dir) -> nix::Result<BTreeSet<Box<[u8]>>> {
+    let names = dir.iter().map(|entry| Ok(Box::<[u8]>::from(entry?.file_name().to_bytes())));
+    names.filter(|name| !matches!(name.as_deref(), Ok(b"." | b".."))).collect()
 }
 
 /// Opens what was a regular file when the caller looked.

@@ -15,6 +15,8 @@ pub enum Failure {
     Interrupted(String),
     /// Something is wrong with the data, so the same attempt would fail the same way.
     Damaged(String),
+    /// A rewind has left some files as they were.
+    Incomplete(String),
 }
 
 impl Failure {
@@ -24,6 +26,10 @@ impl Failure {
             Self::DiskFull => Fault::new(
                 "disk_full",
                 "The machine's disk is full. Remove some files; saving then goes on by itself.",
+            ),
+            Self::Incomplete(cause) => Fault::new(
+                "restore_failed",
+                format!("The checkpoint was not restored in full: {cause}. Mend that and restore it again."),
             ),
             Self::Interrupted(cause) | Self::Damaged(cause) => Fault::new(
                 "checkpoint_failed",
@@ -38,8 +44,14 @@ impl fmt::Display for Failure {
         match self {
             Self::Gateway(fault) => fault.fmt(f),
             Self::DiskFull => f.write_str("the disk is full"),
-            Self::Interrupted(cause) | Self::Damaged(cause) => f.write_str(cause),
+            Self::Interrupted(cause) | Self::Damaged(cause) | Self::Incomplete(cause) => f.write_str(cause),
         }
+    }
+}
+
+impl From<nix::Error> for Failure {
+    fn from(error: nix::Error) -> Self {
+        io::Error::from(error).into()
     }
 }
 

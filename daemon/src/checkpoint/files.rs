@@ -1,22 +1,25 @@
 //! The chain of checkpoints: scanning the workspace and committing what changed.
 
-use std::{mem, path::Path, sync::Arc};
+use std::{mem, os::fd::BorrowedFd, path::Path, sync::Arc};
 
 use berth_protocol::{
     CommitId,
     api::{LeftOut, LeftOutReason},
     tunnel::MAX_LEFT_OUT,
 };
+use nix::sys::stat::FileStat;
 
 use super::{
     Effort,
-    content::{Memory, Reader},
+    content::{Content, Memory, Reader},
     failure::Result,
     import::Import,
-    repository::{Repository, Tracked},
+    policy::Policy,
+    repository::Repository,
     rules::Patterns,
-    scan::{LeftOutPaths, Scan},
+    scan::{LeftOutPaths, Scan, Submodules},
     store::Store,
+    tracked::Tracked,
     tree::{Directory, Dirty},
     watch::Watcher,
 };
@@ -27,6 +30,7 @@ const SUBJECT: &str = "Checkpoint";
 pub struct Files {
     /// What the next scan looks at.
     pub dirty: Dirty,
+    pub policy: Policy,
     /// Absent until the first scan.
     tree: Option<Directory>,
     /// The tree is that of the chain's tip. After a failure it may be ahead.
@@ -36,13 +40,64 @@ pub struct Files {
     left_out: LeftOutPaths,
     again: Vec<Vec<u8>>,
     memory: Memory,
+    submodules: Submodules,
 }
 
 impl Files {
+    /// Has the next scan judge every path anew, and read those that the change may bear on.
+    pub fn obey(&mut self, policy: Policy, new_secrets: bool) {
+        if let Some(tree) = &mut self.tree {
+            self.policy.refusals.iter().chain(&policy.refusals).for_each(|refusal| tree.doubt(&refusal.path));
+            if new_secrets {
+                tree.doubt_all();
+            }
+        }
+        (self.policy, self.dirty) = (policy, Dirty::All);
+    }
+
+    /// Finds out which of the versions that stand in for refused ones the store has, and tells
+    /// whether that is all of them.
+    pub fn find_stand_ins(&mut self, store: &Store) -> Result<bool> {
+        let blobs: Vec<_> = self.policy.refusals.iter().filter_map(|refusal| refusal.instead).collect();
+        let found = if blobs.is_empty() { Vec::new() } else { store.has_blobs(&blobs)? };
+        let refusals = self.policy.refusals.iter_mut().filter(|refusal| refusal.instead.is_some());
+        refusals.zip(&found).for_each(|(refusal, &found)| refusal.at_hand = found);
+        Ok(!found.contains(&false))
+    }
+
+    /// Whether the last checkpoint has the file at `path`, which is in `parent`, as it is now.
+    pub fn is_saved(
+        &mut self,
+        store: &Store,
+        parent: BorrowedFd,
+        path: &[u8],
+        stat: &FileStat,
+    ) -> Result<bool> {
+        let in_submodule = self.submodules.iter_mut().find_map(|(top, (_, files))| {
+            files.file(path.strip_prefix(&top[..])?.strip_prefix(b"/")?).copied()
+        });
+        let known = self.tree.as_mut().and_then(|tree| tree.file(path).copied());
+        let Some(known) = known.or(in_submodule) else { return Ok(false) };
+        let mut reader = Reader::new(store, &self.policy, &mut self.memory, Effort::Requested);
+        reader.import = Import::trial(store);
+        Ok(match reader.read(parent, path, stat, Some(known), self.tracked.text(path))? {
+            Content::Read(file) => file.blob == known.blob && file.altered != Some(LeftOutReason::Refused),
+            _ => false,
+        })
+    }
+
     /// Takes note of what the agents' repository says about which files belong. Without a
     /// repository, what it said last still holds.
-    pub fn consult(&mut self, repository: &Repository) -> Result<()> {
-        self.tracked.refresh(repository, &mut self.dirty)?;
+    pub fn consult(&mut self, repository: &Repository, effort: Effort) -> Result<()> {
+        if effort == Effort::Final {
+            self.tracked.doubt();
+        }
+        self.tracked.refresh(repository, |path, converted| {
+            self.dirty.mark(path);
+            if let Some(tree) = self.tree.as_mut().filter(|_| converted) {
+                tree.doubt(path);
+            }
+        })?;
         let source = repository.exclude();
         if source.as_ref() != self.exclude.as_ref().map(|patterns| &patterns.source) {
             self.exclude = source.map(|source| Arc::new(Patterns::parse(source)));
@@ -70,7 +125,9 @@ impl Files {
             watcher.begin_full_scan();
         }
         let mut scan = Scan {
-            reader: Reader::new(store, &mut self.memory, effort),
+            workspace,
+            submodules: &mut self.submodules,
+            reader: Reader::new(store, &self.policy, &mut self.memory, effort),
             tracked: &self.tracked,
             watcher,
             left_out: &mut self.left_out,
@@ -78,13 +135,17 @@ impl Files {
             patterns: self.exclude.iter().map(|patterns| (0, patterns.clone())).collect(),
             path: Vec::new(),
         };
-        scan.run(workspace, self.tree.get_or_insert_default(), &dirty)?;
+        scan.run(self.tree.get_or_insert_default(), &dirty)?;
         if full {
             scan.watcher.end_full_scan();
         }
         let import = scan.reader.import;
-        let changed = import.has_changes() || tip.is_none();
-        let commit = changed.then(|| import.commit(SUBJECT, tip, &[])).transpose()?;
+        let commit = if import.has_changes() || tip.is_none() {
+            Some(import.commit(SUBJECT, tip, &[])?)
+        } else {
+            import.abandon();
+            None
+        };
         self.in_step = true;
         Ok(commit)
     }

@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, Write},
     path::Path,
-    process::{Child, ChildStdin, Command, ExitStatus, Stdio},
+    process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -26,6 +26,7 @@ pub struct Git {
     command: Command,
     name: &'static str,
     stdout: Option<File>,
+    piped: bool,
     time_limit: Option<Duration>,
 }
 
@@ -51,7 +52,7 @@ impl Git {
             ("GIT_CONFIG_KEY_1", "core.hooksPath"),
             ("GIT_CONFIG_VALUE_1", "/dev/null"),
         ]);
-        Self { command, name, stdout: None, time_limit: None }
+        Self { command, name, stdout: None, piped: false, time_limit: None }
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -113,11 +114,21 @@ impl Git {
         Ok((running, stdin))
     }
 
+    /// Starts a git that answers each line of input before it reads the next.
+    pub fn converse(mut self) -> Result<(Running, ChildStdin, ChildStdout)> {
+        self.piped = true;
+        let (mut running, stdin) = self.feed()?;
+        let stdout = running.child.stdout.take().expect("standard output is piped");
+        Ok((running, stdin, stdout))
+    }
+
     fn spawn(self) -> Result<Running> {
-        let Self { mut command, name, stdout, time_limit } = self;
+        let Self { mut command, name, stdout, piped, time_limit } = self;
         let stdout = stdout.map_or_else(memory_file, Ok)?;
         let stderr = memory_file()?;
-        command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        command
+            .stdout(if piped { Stdio::piped() } else { stdout.try_clone()?.into() })
+            .stderr(stderr.try_clone()?);
         let child = command.spawn().map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => Failure::Damaged("the machine's image has no `git` on PATH".into()),
             _ => Failure::Interrupted(format!("git could not be started: {error}")),

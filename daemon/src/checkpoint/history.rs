@@ -16,7 +16,9 @@ use super::{
     failure::{Failure, Result},
     files::left_out,
     import::Import,
+    mask::Secrets,
     repository::Repository,
+    rewrite,
     store::{Store, range},
 };
 
@@ -31,11 +33,22 @@ pub struct History {
     recorded: Option<(CommitId, GitState)>,
     /// The state that `left_out` is about. Finding that out again would cost as much again.
     refused: Option<GitState>,
+    /// The repository's state, if what is recorded is a masked copy of it.
+    masked: Option<GitState>,
 }
 
 impl History {
     pub fn new(restored: Option<GitState>) -> Self {
-        Self { due: true, left_out: Vec::new(), restored, recorded: None, refused: None }
+        Self { due: true, left_out: Vec::new(), restored, recorded: None, refused: None, masked: None }
+    }
+
+    pub fn is_masked(&self) -> bool {
+        self.masked.is_some()
+    }
+
+    /// For when the secrets have changed.
+    pub fn doubt(&mut self) {
+        (self.due, self.recorded, self.refused, self.masked) = (true, None, None, None);
     }
 
     /// Gives the commit that follows `tip`, unless nothing changed or nothing can be saved.
@@ -44,6 +57,7 @@ impl History {
         repository: &Repository,
         store: &Store,
         tip: Option<&CommitId>,
+        secrets: &Secrets,
         effort: Effort,
     ) -> Result<Option<CommitId>> {
         if effort >= Effort::Requested {
@@ -53,7 +67,7 @@ impl History {
         if repository.exists() {
             // Outside the `match`, since a tip that cannot be read is not the repository's fault.
             self.recall(store, tip)?;
-            match self.record(repository, store, tip) {
+            match self.record(repository, store, tip, secrets) {
                 Ok(recorded) => commit = recorded,
                 Err(Failure::Damaged(cause)) => {
                     let unsupported = repository.is_unsupported();
@@ -72,7 +86,7 @@ impl History {
                 }
             }
         } else {
-            self.refused = None;
+            (self.refused, self.masked) = (None, None);
             self.left_out.clear();
         }
         if let (None, None, Some(state)) = (&commit, tip, &self.restored) {
@@ -84,6 +98,7 @@ impl History {
 
     fn recall(&mut self, store: &Store, tip: Option<&CommitId>) -> Result<()> {
         if self.recorded.as_ref().map(|(commit, _)| commit) != tip {
+            self.masked = None;
             self.recorded = match tip {
                 Some(tip) => state_in(store, tip)?.map(|state| (tip.clone(), state)),
                 None => None,
@@ -97,10 +112,13 @@ impl History {
         repository: &Repository,
         store: &Store,
         tip: Option<&CommitId>,
+        secrets: &Secrets,
     ) -> Result<Option<CommitId>> {
         let refused = self.refused.take();
         let state = repository.state()?;
-        if self.recorded.as_ref().is_some_and(|(_, recorded)| *recorded == state) {
+        let recorded = self.recorded.as_ref().map(|(_, recorded)| recorded);
+        self.masked.take_if(|masked| *masked != state);
+        if recorded == Some(&state) || self.masked.is_some() {
             self.left_out.clear();
             return Ok(None);
         }
@@ -115,13 +133,23 @@ impl History {
             self.left_out = [vec![left_out(b".git", LeftOutReason::TooLarge)], too_large].concat();
             return Ok(None);
         }
-        let commit = commit_state(store, &state, tip, Some(&objects))?;
-        // The copy is checked as the orchestrator will check it, and outlives any `git gc`.
-        store.add_strictly(store.pack(&commit, tip, Some(&objects))?)?;
+        let rewritten = (!secrets.is_empty())
+            .then(|| rewrite::masked(store, &objects, &state, tip, secrets))
+            .transpose()?;
+        let (saved, objects) =
+            rewritten.as_ref().map_or((&state, &objects), |copy| (&copy.state, &copy.objects));
+        let mut made = None;
+        if recorded != Some(saved) {
+            let commit = commit_state(store, saved, tip, Some(objects))?;
+            // The copy is checked as the orchestrator will check it, and outlives any `git gc`.
+            store.add_strictly(store.pack(&commit, tip, Some(objects))?)?;
+            self.recorded = Some((commit.clone(), saved.clone()));
+            made = Some(commit);
+        }
+        self.masked = (*saved != state).then(|| state.clone());
         self.refused = None;
         self.left_out.clear();
-        self.recorded = Some((commit.clone(), state));
-        Ok(Some(commit))
+        Ok(made)
     }
 }
 
@@ -156,6 +184,10 @@ fn commit_state(
 
 /// Gives nothing for a state that this release cannot read, which then counts as a different one.
 fn state_in(store: &Store, commit: &CommitId) -> Result<Option<GitState>> {
+    // Someone else may have pushed to the chain's branch.
+    if store.git("ls-tree").args([commit.as_str(), STATE_FILE]).run()?.is_empty() {
+        return Ok(None);
+    }
     let json = store.git("cat-file").args(["blob", &format!("{commit}:{STATE_FILE}")]).run()?;
     Ok(serde_json::from_slice(&json).ok())
 }

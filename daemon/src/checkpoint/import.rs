@@ -20,6 +20,7 @@ use super::{
 pub const FILE_MODE: u32 = 0o100644;
 pub const EXECUTABLE_MODE: u32 = 0o100755;
 pub const SYMLINK_MODE: u32 = 0o120000;
+pub const GITLINK_MODE: u32 = 0o160000;
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub type BlobId = [u8; 20];
@@ -31,11 +32,24 @@ pub struct Import<'a> {
     git: Option<(Running, BufWriter<ChildStdin>)>,
     /// Held back until the end, because no blob may come between a commit's changes.
     changes: Vec<u8>,
+    trial: bool,
 }
 
 impl<'a> Import<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, borrowed: None, git: None, changes: Vec::new() }
+        Self { store, borrowed: None, git: None, changes: Vec::new(), trial: false }
+    }
+
+    /// Stores nothing, and only tells whether there would be changes.
+    pub fn trial(store: &'a Store) -> Self {
+        Self { trial: true, ..Self::new(store) }
+    }
+
+    /// Gives the commit up, and clears away what git has begun.
+    pub fn abandon(mut self) {
+        if self.git.take().is_some() {
+            self.store.sweep();
+        }
     }
 
     /// For a commit whose parents are among the `objects` of another repository.
@@ -124,6 +138,9 @@ impl<'a> Import<'a> {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.trial {
+            return Ok(());
+        }
         let (_, input) = match &mut self.git {
             Some(git) => git,
             absent => {
@@ -148,7 +165,17 @@ impl<'a> Import<'a> {
 
 /// The id that git gives these bytes.
 pub fn hash(bytes: &[u8]) -> BlobId {
-    hasher(bytes.len() as u64).chain_update(bytes).finalize().into()
+    hash_object("blob", bytes)
+}
+
+pub fn hash_object(kind: &str, bytes: &[u8]) -> BlobId {
+    hasher(kind, bytes.len() as u64).chain_update(bytes).finalize().into()
+}
+
+/// Reads an id in hexadecimal.
+pub fn parse_id(digits: &(impl AsRef<[u8]> + ?Sized)) -> Option<BlobId> {
+    let mut id = BlobId::default();
+    hex::decode_to_slice(digits, &mut id).ok().map(|()| id)
 }
 
 /// The id of the first `size` bytes of `source`, if it can read that many.
@@ -161,7 +188,7 @@ fn hash_while(
     size: u64,
     mut each: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<Option<BlobId>> {
-    let mut hasher = hasher(size);
+    let mut hasher = hasher("blob", size);
     let mut source = source.take(size);
     let mut buffer = vec![0; BUFFER_BYTES];
     while source.limit() > 0 {
@@ -177,6 +204,6 @@ fn hash_while(
     Ok(Some(hasher.finalize().into()))
 }
 
-fn hasher(size: u64) -> Sha1 {
-    Sha1::new().chain_update(format!("blob {size}\0"))
+fn hasher(kind: &str, size: u64) -> Sha1 {
+    Sha1::new().chain_update(format!("{kind} {size}\0"))
 }

@@ -6,20 +6,27 @@
 
 mod content;
 mod disk;
+mod endings;
 mod failure;
 mod files;
 mod git;
 mod history;
 mod import;
+mod mask;
 mod names;
+mod objects;
 mod pace;
+mod policy;
 mod repository;
 mod restore;
+mod rewind;
+mod rewrite;
 mod rules;
 mod scan;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tracked;
 mod tree;
 mod upload;
 mod watch;
@@ -35,16 +42,18 @@ use std::{
 use berth_protocol::{
     CommitId,
     api::LeftOutReason,
-    tunnel::{Chain, Omissions, Restore},
+    tunnel::{Assignment, Chain, Omissions, Restore},
 };
+use tokio::sync::watch::Receiver;
 
 pub use self::{
     failure::{Failure, Result},
+    policy::differs,
     upload::Gateway,
 };
 use self::{
-    files::Files, history::History, repository::Repository, store::Store, tree::Dirty, upload::Uploader,
-    watch::Watcher,
+    files::Files, history::History, policy::Policy, repository::Repository, store::Store, tree::Dirty,
+    upload::Uploader, watch::Watcher,
 };
 use crate::markers::{Markers, Setup, Tips, Workspace};
 
@@ -93,6 +102,11 @@ pub struct Engine {
     history: History,
     files_uploader: Uploader,
     history_uploader: Uploader,
+    assignments: Option<Receiver<Option<Assignment>>>,
+    /// The one that is being obeyed.
+    assignment: Assignment,
+    /// The gateway has been asked for the versions that stand in for refused ones.
+    asked_for_stand_ins: bool,
     scanned: bool,
     rebuilt_at: Option<Instant>,
 }
@@ -112,9 +126,17 @@ impl Engine {
             history: History::new(None),
             files_uploader: Uploader::new(Chain::Files),
             history_uploader: Uploader::new(Chain::History),
+            assignments: None,
+            assignment: Assignment::default(),
+            asked_for_stand_ins: false,
             scanned: false,
             rebuilt_at: None,
         }
+    }
+
+    /// From now on, every save obeys the newest of these.
+    pub fn follow(&mut self, assignments: Receiver<Option<Assignment>>) {
+        self.assignments = Some(assignments);
     }
 
     /// Fills the workspace, unless it may hold work.
@@ -168,6 +190,20 @@ impl Engine {
         report
     }
 
+    /// Checkpoints, makes the saved files what they were in `commit`, which `pack` holds, and
+    /// checkpoints again. If the first checkpoint fails, nothing is changed.
+    pub fn rewind(&mut self, commit: &CommitId, pack: fs::File) -> Report {
+        let before = self.save(Effort::Requested);
+        let Ok(present) = &before.checkpoint else { return before };
+        if let Err(failure) = self.store.add(pack) {
+            self.store.sweep();
+            return Report { checkpoint: Err(failure), ..before };
+        }
+        let applied = rewind::apply(&self.workspace, &self.store, &mut self.files, present, commit);
+        let after = self.save(Effort::Requested);
+        Report { checkpoint: applied.and(after.checkpoint), ..after }
+    }
+
     /// Keeps the store small. Takes long at times, so it is no part of a save.
     pub fn tidy(&mut self) {
         let (files, history) = (self.markers.tips(Chain::Files), self.markers.tips(Chain::History));
@@ -195,6 +231,7 @@ impl Engine {
     }
 
     fn attempt(&mut self, effort: Effort) -> Report {
+        self.obey();
         self.history.due |= self.watcher.drain(&mut self.files.dirty);
         if effort >= Effort::Full {
             self.files.dirty = Dirty::All;
@@ -218,10 +255,16 @@ impl Engine {
             if left_out.is_empty() && checkpoint.is_ok() && history_failure.is_some() {
                 left_out.push(files::left_out(b".git", LeftOutReason::Unreadable));
             }
+            left_out
+                .extend(self.history.is_masked().then(|| files::left_out(b".git", LeftOutReason::Masked)));
             let in_files: Vec<_> = self.files.left_out().collect();
             left_out.retain(|entry| !in_files.contains(entry));
             left_out.dedup();
-            Omissions::new([left_out, in_files].concat())
+            left_out.extend(in_files);
+            left_out
+                .iter_mut()
+                .for_each(|entry| entry.path = self.files.policy.secrets.masked_text(&entry.path));
+            Omissions::new(left_out)
         });
         Report { checkpoint, history: self.markers.tips(Chain::History).uploaded, history_failure, omissions }
     }
@@ -230,25 +273,69 @@ impl Engine {
         if !self.store.exists() || !self.markers.get().has_store {
             self.rebuild_store()?;
         }
-        if self.history.due {
-            self.watcher.watch_repository(&repository.git_dir);
-            self.files.consult(repository)?;
+        loop {
+            if self.history.due {
+                self.watcher.watch_repository(&repository.git_dir);
+                self.files.consult(repository, effort)?;
+            }
+            self.fetch_stand_ins()?;
+            let Tips { local, uploaded } = self.markers.tips(Chain::Files);
+            let commit =
+                self.files.commit(&self.workspace, &self.store, &mut self.watcher, local.as_ref(), effort)?;
+            // A command may have been given a new credential, and written it down, during the scan.
+            if self.obey() {
+                self.files.lose_step();
+                continue;
+            }
+            self.scanned = true;
+            if commit.is_some() {
+                self.markers.set_tips(Chain::Files, Tips { local: commit, uploaded });
+            }
+            return Ok(());
         }
-        let Tips { local, uploaded } = self.markers.tips(Chain::Files);
-        let commit =
-            self.files.commit(&self.workspace, &self.store, &mut self.watcher, local.as_ref(), effort)?;
-        self.scanned = true;
-        if commit.is_some() {
-            self.markers.set_tips(Chain::Files, Tips { local: commit, uploaded });
+    }
+
+    /// Takes up the newest assignment, and tells whether it has a secret that the last one lacked.
+    fn obey(&mut self) -> bool {
+        let old = &self.assignment;
+        let newest = self.assignments.as_ref().and_then(|assignments| {
+            assignments.borrow().as_ref().filter(|newest| differs(newest, old)).cloned()
+        });
+        let Some(newest) = newest else { return false };
+        let new_secrets = newest.secrets.iter().any(|secret| !old.secrets.contains(secret));
+        if newest.moves != old.moves {
+            self.files_uploader.doubt();
+            self.history_uploader.doubt();
+        }
+        if new_secrets {
+            self.history.doubt();
+        }
+        self.files.obey(Policy::of(&newest), new_secrets);
+        (self.assignment, self.asked_for_stand_ins) = (newest, false);
+        new_secrets
+    }
+
+    /// The store may have dropped what the forge has of a refused file, or never had it.
+    fn fetch_stand_ins(&mut self) -> Result<()> {
+        if !self.files.find_stand_ins(&self.store)? && !self.asked_for_stand_ins {
+            let pack = self.store.scratch_file()?;
+            if self.gateway.check_connection().and_then(|()| self.gateway.restore(&pack)).is_ok() {
+                self.store.add(pack)?;
+                self.asked_for_stand_ins = true;
+                self.files.find_stand_ins(&self.store)?;
+                self.files.dirty = Dirty::All;
+            }
         }
         Ok(())
     }
 
     fn save_history(&mut self, repository: &Repository, effort: Effort) -> Result<()> {
-        if self.history.due {
+        while self.history.due {
             let Tips { local, uploaded } = self.markers.tips(Chain::History);
-            if let Some(commit) = self.history.commit(repository, &self.store, local.as_ref(), effort)? {
-                self.markers.set_tips(Chain::History, Tips { local: Some(commit), uploaded });
+            let secrets = &self.files.policy.secrets;
+            let commit = self.history.commit(repository, &self.store, local.as_ref(), secrets, effort)?;
+            if !self.obey() && commit.is_some() {
+                self.markers.set_tips(Chain::History, Tips { local: commit, uploaded });
             }
         }
         self.history_uploader.flush(&self.store, &self.markers, &*self.gateway, effort)

@@ -9,27 +9,39 @@ use std::{
 /// Files above this size are paced, and streamed rather than read whole.
 pub const LARGE_BYTES: u64 = 1 << 20;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
-const LONGEST_WAIT_PER_MIB: Duration = Duration::from_secs(6);
+/// A file that has not changed for this long has come to rest.
+const REST_PER_MIB: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub struct Pace(HashMap<Vec<u8>, Streak>);
 
 struct Streak {
     saved_at: Instant,
+    /// When a change was last noticed.
+    seen_at: Instant,
     wait: Duration,
-    longest_wait: Duration,
+    rest: Duration,
 }
 
 impl Pace {
-    pub fn is_due(&self, path: &[u8], now: Instant) -> bool {
-        self.0.get(path).is_none_or(|streak| now >= streak.saved_at + streak.wait)
+    /// For a file that has changed since it was saved, last of all `quiet` ago.
+    pub fn is_due(&mut self, path: &[u8], quiet: Duration, now: Instant) -> bool {
+        let Some(streak) = self.0.get_mut(path) else { return true };
+        if quiet >= streak.rest || now >= streak.seen_at + 2 * streak.rest {
+            self.0.remove(path);
+            return true;
+        }
+        streak.seen_at = now;
+        now >= streak.saved_at + streak.wait
     }
 
     pub fn note_saved(&mut self, path: &[u8], size: u64, now: Instant) {
-        self.0.retain(|_, streak| now < streak.saved_at + 2 * streak.longest_wait);
-        let longest_wait = LONGEST_WAIT_PER_MIB.mul_f64(size as f64 / f64::from(1 << 20));
-        let wait = self.0.get(path).map_or(FIRST_WAIT, |streak| (2 * streak.wait).min(longest_wait));
-        self.0.insert(path.to_vec(), Streak { saved_at: now, wait, longest_wait });
+        self.0.retain(|_, streak| now < streak.seen_at + 2 * streak.rest);
+        let rest = REST_PER_MIB.mul_f64(size as f64 / f64::from(1 << 20));
+        // The wait never stops growing, so the versions number only the logarithm of the time.
+        let longer = |wait: Duration| (2 * wait).min(rest).max(wait.mul_f64(1.25));
+        let wait = self.0.get(path).map_or(FIRST_WAIT, |streak| longer(streak.wait));
+        self.0.insert(path.to_vec(), Streak { saved_at: now, seen_at: now, wait, rest });
     }
 }
 
@@ -37,18 +49,27 @@ impl Pace {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_wait_doubles_up_to_a_limit_and_starts_over_after_a_rest() {
-        let start = Instant::now();
-        let mut pace = Pace::default();
-        let mut saved = Vec::new();
-        for second in (0..60).chain(200..204) {
+    /// The seconds up to `end` at which a file is saved that is written in those that `writes` picks.
+    fn saves(size: u64, end: u64, writes: impl Fn(u64) -> bool) -> Vec<u64> {
+        let (start, mut pace, mut unsaved) = (Instant::now(), Pace::default(), None);
+        let saves = (0..end).filter(|&second| {
+            unsaved = Some(second).filter(|&second| writes(second)).or(unsaved);
             let now = start + Duration::from_secs(second);
-            if pace.is_due(b"db", now) {
-                pace.note_saved(b"db", 2 << 20, now);
-                saved.push(second);
-            }
-        }
-        assert_eq!(saved, [0, 1, 3, 7, 15, 27, 39, 51, 200, 201, 203]);
+            let due = unsaved.take_if(|then| pace.is_due(b"db", Duration::from_secs(second - *then), now));
+            due.inspect(|_| pace.note_saved(b"db", size, now)).is_some()
+        });
+        saves.collect()
+    }
+
+    #[test]
+    fn the_wait_grows_until_the_file_rests_and_then_starts_over() {
+        let saved = saves(2 << 20, 204, |second| !(63..200).contains(&second));
+        assert_eq!(saved, [0, 1, 3, 7, 15, 27, 42, 61, 74, 200, 201, 203]);
+    }
+
+    #[test]
+    fn a_file_that_is_rewritten_for_a_week_is_saved_only_a_few_dozen_times() {
+        let count = |size, days: u64| saves(size, days * 86_400, |_| true).len();
+        assert_eq!([count(100 << 20, 1), count(100 << 20, 7)], [26, 35]);
     }
 }

@@ -2,13 +2,12 @@
 //! program that its config names.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ffi::OsStr,
     fs,
-    ops::Bound,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use berth_protocol::{
@@ -22,7 +21,6 @@ use super::{
     failure::{Failure, Result},
     git::{Git, commit_id},
     rules::MAX_PATTERNS_BYTES,
-    tree::{Dirty, Stamp},
 };
 
 /// A FIFO in place of one of its files would make git wait for ever.
@@ -111,6 +109,27 @@ impl Repository {
         Ok(GitState { head, unfinished, branches, tags: self.peel(tags)?, stashes, loose })
     }
 
+    /// The id of the commit that is checked out, if git can tell.
+    pub fn head(&self) -> Result<Option<String>> {
+        match self.git("rev-parse").args(["--verify", "--quiet", "HEAD"]).text() {
+            Err(Failure::Damaged(_)) => Ok(None),
+            outcome => Ok(Some(outcome?.trim().to_owned())),
+        }
+    }
+
+    /// Whether a remote is known to have this commit.
+    pub fn is_published(&self, commit: &str) -> Result<bool> {
+        // A commit that was fetched by its id is on no remote branch.
+        let fetched = read(&self.git_dir.join("FETCH_HEAD")).unwrap_or_default();
+        if String::from_utf8_lossy(&fetched).contains(commit) {
+            return Ok(true);
+        }
+        match self.git("rev-list").args(["-1", commit, "--not", "--remotes", "--"]).run() {
+            Err(Failure::Damaged(_)) => Ok(false),
+            outcome => Ok(outcome?.is_empty()),
+        }
+    }
+
     /// HEAD when it is detached or unborn.
     fn head_without_branch(&self) -> Result<Head> {
         if let Some(commit) = self.peel(vec![(String::new(), "HEAD".into())])?.into_values().next() {
@@ -170,53 +189,11 @@ impl Repository {
         Ok(pairs.filter_map(|((name, _), answer)| Some((name, answer.parse().ok()?))).collect())
     }
 
-    fn git(&self, name: &'static str) -> Git {
+    pub fn git(&self, name: &'static str) -> Git {
         Git::new(&self.git_dir, name).env("GIT_WORK_TREE", &self.workspace).time_limit(TIME_LIMIT)
     }
 }
 
 fn read(file: &Path) -> Option<Vec<u8>> {
     disk::read_start(AT_FDCWD, file, 64 << 10)
-}
-
-/// The paths in the agents' index.
-#[derive(Default)]
-pub struct Tracked {
-    paths: BTreeSet<Box<[u8]>>,
-    stamp: Option<Stamp>,
-}
-
-impl Tracked {
-    pub fn has(&self, path: &[u8]) -> bool {
-        self.paths.contains(path)
-    }
-
-    pub fn has_below(&self, directory: &[u8]) -> bool {
-        let prefix = [directory, b"/"].concat();
-        let mut after = self.paths.range::<[u8], _>((Bound::Included(prefix.as_slice()), Bound::Unbounded));
-        after.next().is_some_and(|path| path.starts_with(&prefix))
-    }
-
-    /// Reads the index if it changed, and marks the paths that entered or left it. An index that is
-    /// missing or damaged changes nothing.
-    pub fn refresh(&mut self, repository: &Repository, dirty: &mut Dirty) -> Result<()> {
-        let now = SystemTime::now();
-        let Ok(stat) = disk::lstat(AT_FDCWD, &repository.git_dir.join("index")) else { return Ok(()) };
-        let stamp = Stamp::of(&stat);
-        if self.stamp == Some(stamp) {
-            return Ok(());
-        }
-        match repository.git("ls-files").args(["-z"]).run() {
-            Ok(listing) => {
-                let paths =
-                    listing.split(|&byte| byte == 0).filter(|path| !path.is_empty()).map(Box::from).collect();
-                self.paths.symmetric_difference(&paths).for_each(|path| dirty.mark(path));
-                self.paths = paths;
-                self.stamp = stamp.settled(now);
-                Ok(())
-            }
-            Err(Failure::Damaged(_)) => Ok(()),
-            Err(failure) => Err(failure),
-        }
-    }
 }

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, fs, io, path::Path, thread};
 
 use berth_protocol::{
-    history::{AUTHOR, GitState, Head},
+    history::{AUTHOR, Head, is_ref_name},
     tunnel::Restore,
 };
 use jiff::Timestamp;
 use nix::unistd::syncfs;
 
 use super::{failure::Result, store::Store};
+use crate::origin;
 
 /// A fresh volume may come with this directory.
 const LOST_AND_FOUND: &str = "lost+found";
@@ -52,8 +53,11 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
     if state.commits().next().is_some() {
         store.copy_to(&git_dir.join("objects"), state.commits())?;
     }
-    write_refs(&git_dir, state)?;
-    fs::write(git_dir.join("config"), CONFIG)?;
+    write_refs(&git_dir, restore)?;
+    fs::write(
+        git_dir.join("config"),
+        CONFIG.to_owned() + &origin::config::of_workspace(state, &restore.tracking),
+    )?;
 
     // The store's own attributes turn every conversion off. Going through the agents' index leaves
     // it with the times of the files, so their first `git status` need not read them all.
@@ -65,6 +69,17 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
         Some(head) => drop(read_tree().args(["--reset", head.as_str()]).run()?),
         None => fs::remove_file(&index)?,
     }
+    if state.head_commit() != Some(&restore.files) {
+        // Only the index can say where a submodule stands that is not checked out.
+        let listing = store.git("ls-tree").args(["-r", "-z", restore.files.as_str()]).run()?;
+        let records = listing.split_inclusive(|&byte| byte == 0);
+        let gitlinks: Vec<_> =
+            records.filter(|record| record.starts_with(b"160000")).flatten().copied().collect();
+        if !gitlinks.is_empty() {
+            let git = store.git("update-index").env("GIT_WORK_TREE", workspace).env("GIT_INDEX_FILE", &index);
+            git.args(["-z", "--index-info"]).input(gitlinks)?.run()?;
+        }
+    }
     // Files that a power cut left short would be checkpointed as edits. Waiting for the disk would
     // hold up every reopening on a busy host, so this only keeps that window brief.
     if restore.checkpoint.is_some() {
@@ -74,11 +89,15 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
     Ok(())
 }
 
-fn write_refs(git_dir: &Path, state: &GitState) -> io::Result<()> {
+fn write_refs(git_dir: &Path, Restore { state, tracking, .. }: &Restore) -> io::Result<()> {
     let mut refs = BTreeMap::new();
-    for (prefix, named) in
-        [("refs/heads", &state.branches), ("refs/tags", &state.tags), (RECOVERED, &state.loose)]
-    {
+    for (prefix, named) in [
+        ("refs/heads", &state.branches),
+        ("refs/tags", &state.tags),
+        (RECOVERED, &state.loose),
+        ("refs/remotes/origin", tracking),
+    ] {
+        // One bad line in `packed-refs` would make git refuse the whole repository.
         let valid = named.iter().filter(|(name, _)| is_ref_name(name));
         refs.extend(valid.map(|(name, commit)| (format!("{prefix}/{name}"), commit)));
     }
@@ -103,16 +122,6 @@ fn write_refs(git_dir: &Path, state: &GitState) -> io::Result<()> {
         Head::Detached(commit) => format!("{commit}\n"),
     };
     fs::write(git_dir.join("HEAD"), head)
-}
-
-/// One bad line in `packed-refs` would make git refuse the whole repository.
-fn is_ref_name(name: &str) -> bool {
-    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
-    name.split('/').all(is_part)
-        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
-        && !name.contains("..")
-        && !name.contains("@{")
-        && !name.ends_with('.')
 }
 
 fn entries(workspace: &Path) -> io::Result<Vec<fs::DirEntry>> {

@@ -13,6 +13,7 @@ use berth_protocol::CommitId;
 use super::{
     failure::Result,
     git::{Git, commit_id},
+    import::BlobId,
 };
 
 /// Whatever the workspace holds, git's memory stays small and files are written as they are stored.
@@ -78,6 +79,10 @@ impl Store {
         Git::new(&self.dir, name)
     }
 
+    pub fn objects(&self) -> PathBuf {
+        self.dir.join("objects")
+    }
+
     /// A file that disappears when it is closed.
     pub fn scratch_file(&self) -> Result<File> {
         Ok(tempfile::tempfile_in(&self.dir)?)
@@ -104,7 +109,7 @@ impl Store {
     pub fn copy_to<'a>(&self, objects: &Path, commits: impl IntoIterator<Item = &'a CommitId>) -> Result<()> {
         let git = self.git("pack-objects").args(["--revs", "--window=0", "--delta-base-offset", "-q"]);
         // Git drafts the pack in its own object directory, and cannot rename it onto another volume.
-        let git = git.env("GIT_OBJECT_DIRECTORY", objects).borrowing(Some(&self.dir.join("objects")));
+        let git = git.env("GIT_OBJECT_DIRECTORY", objects).borrowing(Some(&self.objects()));
         git.args([objects.join("pack/pack")]).input(range(commits, None))?.run().map(drop)
     }
 
@@ -121,6 +126,13 @@ impl Store {
     pub fn has(&self, commit: &CommitId) -> Result<bool> {
         let answer = self.git("cat-file").args(["--batch-check"]).input(format!("{commit}\n"))?.text()?;
         Ok(answer.contains(" commit "))
+    }
+
+    /// For each of these blobs, whether it is here.
+    pub fn has_blobs(&self, blobs: &[BlobId]) -> Result<Vec<bool>> {
+        let questions: String = blobs.iter().map(|blob| hex::encode(blob) + "\n").collect();
+        let answers = self.git("cat-file").args(["--batch-check=%(objecttype)"]).input(questions)?.text()?;
+        Ok(answers.lines().map(|kind| kind == "blob").collect())
     }
 
     pub fn tree_of(&self, commit: &CommitId) -> Result<String> {

@@ -11,7 +11,8 @@ use nix::sys::stat::FileStat;
 
 use super::{
     failure::{Failure, Result},
-    import::BlobId,
+    git::Git,
+    import::{BlobId, GITLINK_MODE},
     rules::Patterns,
     store::Store,
 };
@@ -32,7 +33,7 @@ pub struct Directory {
     pub excluded: Option<LeftOutReason>,
 }
 
-/// A regular file or a symlink.
+/// A regular file, a symlink or a gitlink.
 #[derive(Clone, Copy)]
 pub struct File {
     pub mode: u32,
@@ -40,6 +41,8 @@ pub struct File {
     /// While the file on disk has this stamp, it has this blob.
     pub stamp: Option<Stamp>,
     pub private_key: bool,
+    /// Why the blob is not all that is on disk: it is masked, or stands in for what is refused.
+    pub altered: Option<LeftOutReason>,
     /// An earlier daemon saved the file, and nothing explains why: it may have been tracked in an
     /// index that did not come along. It stays saved, whatever the rules say.
     pub inherited: bool,
@@ -68,7 +71,20 @@ impl Stamp {
     }
 }
 
+impl File {
+    pub fn unread(mode: u32, blob: BlobId) -> Self {
+        Self { mode, blob, stamp: None, private_key: false, altered: None, inherited: false }
+    }
+}
+
 impl Node {
+    pub fn gitlink(&self) -> Option<BlobId> {
+        match self {
+            Self::File(file) if file.mode == GITLINK_MODE => Some(file.blob),
+            _ => None,
+        }
+    }
+
     pub fn has_files(&self) -> bool {
         match self {
             Self::File(_) => true,
@@ -80,12 +96,42 @@ impl Node {
 impl Directory {
     /// The tree of `commit`, with every file inherited.
     pub fn load(store: &Store, commit: &CommitId) -> Result<Self> {
-        let listing = store.git("ls-tree").args(["-r", "-z", commit.as_str()]).run()?;
+        Self::list(store.git("ls-tree"), commit.as_str())
+    }
+
+    /// The same, from the repository in which `ls_tree` runs.
+    pub fn list(ls_tree: Git, commit: &str) -> Result<Self> {
+        let listing = ls_tree.args(["-r", "-z", "--full-tree", commit]).run()?;
         let mut root = Self::default();
         for record in listing.split(|&byte| byte == 0).filter(|record| !record.is_empty()) {
             root.insert(record).ok_or_else(|| Failure::Damaged(format!("{commit} has a malformed tree")))?;
         }
         Ok(root)
+    }
+
+    pub fn file(&mut self, path: &[u8]) -> Option<&mut File> {
+        let mut names = path.splitn(2, |&byte| byte == b'/');
+        match (self.entries.get_mut(names.next()?)?, names.next()) {
+            (Node::File(file), None) => Some(file),
+            (Node::Directory(directory), Some(rest)) => directory.file(rest),
+            _ => None,
+        }
+    }
+
+    /// Has the next scan of this file read it.
+    pub fn doubt(&mut self, path: &[u8]) {
+        if let Some(file) = self.file(path) {
+            file.stamp = None;
+        }
+    }
+
+    pub fn doubt_all(&mut self) {
+        for node in self.entries.values_mut() {
+            match node {
+                Node::File(file) => file.stamp = None,
+                Node::Directory(directory) => directory.doubt_all(),
+            }
+        }
     }
 
     /// Takes over what `earlier` knew of the same files.
@@ -122,7 +168,7 @@ impl Directory {
                 Node::File(_) => return None,
             }
         }
-        let file = File { mode, blob, stamp: None, private_key: false, inherited: true };
+        let file = File { inherited: true, ..File::unread(mode, blob) };
         directory.entries.insert(last.into(), Node::File(file));
         Some(())
     }

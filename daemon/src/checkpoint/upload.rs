@@ -38,11 +38,18 @@ pub struct Uploader {
     /// The last offer that was not accepted, whose pack need not be built again.
     offer: Option<(Upload, File)>,
     refusal: Option<(Instant, Fault)>,
+    /// The gateway may have moved the chain's end.
+    doubted: bool,
 }
 
 impl Uploader {
     pub fn new(chain: Chain) -> Self {
-        Self { chain, offer: None, refusal: None }
+        Self { chain, offer: None, refusal: None, doubted: false }
+    }
+
+    /// Has the chain's end offered even if it was accepted before.
+    pub fn doubt(&mut self) {
+        (self.doubted, self.refusal) = (true, None);
     }
 
     /// Returns once the gateway's chain ends where the daemon's does.
@@ -65,17 +72,17 @@ impl Uploader {
             let Tips { local: Some(local), uploaded } = markers.tips(self.chain) else { return Ok(()) };
             // On request, even an accepted commit is offered, in case the gateway's chain has moved.
             let accepted = uploaded.as_ref() == Some(&local);
-            if accepted && !requested {
+            if accepted && !requested && !self.doubted {
                 return Ok(());
             }
             let tips = match self.offer(store, gateway, &local, uploaded.as_ref()) {
                 Ok(UploadReply::Accepted) => {
-                    self.offer = None;
+                    (self.offer, self.doubted) = (None, false);
                     markers.set_tips(self.chain, Tips::at(Some(local)));
                     return Ok(());
                 }
                 Ok(UploadReply::Stale { tip }) => self.catch_up(store, gateway, local, uploaded, tip)?,
-                _ if accepted => return Ok(()),
+                _ if accepted && !self.doubted => return Ok(()),
                 Ok(UploadReply::Refused { fault }) => {
                     // One commit needs less room in the outbox than a backlog.
                     if store.since(&local, uploaded.as_ref())?.len() > 1 {

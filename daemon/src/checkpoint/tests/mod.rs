@@ -1,10 +1,12 @@
 //! The engine in temporary directories, judged by what real git makes of its uploads.
 
+mod assignment;
 mod files;
 mod gateway;
 mod history;
 mod property;
 mod recovery;
+mod rewind;
 
 use std::{
     collections::BTreeMap,

@@ -1,8 +1,10 @@
 //! The walk that brings the tree in memory up to date with the workspace, and decides for each
 //! path whether it is saved.
 
+mod submodule;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     os::fd::{AsFd, BorrowedFd},
     path::Path,
     sync::Arc,
@@ -16,14 +18,16 @@ use nix::{
     sys::stat::{FileStat, SFlag},
 };
 
+pub use self::submodule::Submodules;
 use super::{
     Effort,
     content::{Content, Reader},
     disk,
     failure::Result,
+    import::GITLINK_MODE,
     names::{self, MAX_DEPTH, MAX_PATH_BYTES, Special},
-    repository::Tracked,
     rules::{self, MAX_PATTERNS_BYTES, Patterns},
+    tracked::Tracked,
     tree::{Directory, Dirty, File, Name, Node},
     watch::Watcher,
 };
@@ -34,7 +38,9 @@ const ROOT: &[u8] = b".";
 pub type LeftOutPaths = BTreeMap<Vec<u8>, LeftOutReason>;
 
 pub struct Scan<'a> {
+    pub workspace: &'a Path,
     pub reader: Reader<'a>,
+    pub submodules: &'a mut Submodules,
     pub tracked: &'a Tracked,
     pub watcher: &'a mut Watcher,
     pub left_out: &'a mut LeftOutPaths,
@@ -65,9 +71,9 @@ struct Entry<'a> {
 }
 
 impl Scan<'_> {
-    pub fn run(&mut self, workspace: &Path, root: &mut Directory, dirty: &Dirty) -> Result<()> {
+    pub fn run(&mut self, root: &mut Directory, dirty: &Dirty) -> Result<()> {
         let dirty = if self.left_out.remove(ROOT).is_some() { &Dirty::All } else { dirty };
-        match disk::open_directory(AT_FDCWD, workspace) {
+        match disk::open_directory(AT_FDCWD, self.workspace) {
             Ok(dir) => self.walk(dir, root, dirty, None, 0),
             Err(_) => {
                 self.leave_out(LeftOutReason::Unreadable);
@@ -92,7 +98,7 @@ impl Scan<'_> {
             _ => {
                 self.watcher.watch_directory(&self.path);
                 self.forget_below();
-                let Ok(mut names) = list(&mut dir) else {
+                let Ok(mut names) = disk::list(&mut dir) else {
                     self.leave_out(LeftOutReason::Unreadable);
                     return Ok(());
                 };
@@ -133,6 +139,10 @@ impl Scan<'_> {
                 }
                 Ok(())
             }
+            Ok(_) if self.reader.policy.secrets.are_in(&self.path) => {
+                self.exclude(slot, Exclusion { reason: LeftOutReason::Secret, top: self.path.len() });
+                Ok(())
+            }
             Ok(stat) if disk::kind(&stat) == SFlag::S_IFDIR => self.visit_directory(entry, slot, dirty),
             Ok(stat) => self.visit_file(entry, slot, &stat),
             Err(Errno::ENOENT) => {
@@ -146,10 +156,11 @@ impl Scan<'_> {
         }
     }
 
-    fn visit_directory(&mut self, entry: Entry, slot: &mut Option<Node>, mut dirty: &Dirty) -> Result<()> {
+    fn visit_directory(&mut self, entry: Entry, slot: &mut Option<Node>, dirty: &Dirty) -> Result<()> {
         let exclusion = self.exclusion(entry, SFlag::S_IFDIR);
         if let Some(exclusion) = exclusion
             && !self.tracked.has_below(&self.path)
+            && self.tracked.gitlink(&self.path).is_none()
             && !matches!(slot, Some(node @ Node::Directory(_)) if node.has_files())
         {
             self.exclude(slot, exclusion);
@@ -162,6 +173,10 @@ impl Scan<'_> {
             self.refuse(slot);
             return Ok(());
         }
+        let was_directory = matches!(slot, Some(Node::Directory(_)));
+        if self.visit_submodule(entry, slot, dirty)? {
+            return Ok(());
+        }
         let dir = match disk::open_directory(entry.parent, entry.name) {
             Ok(dir) => dir,
             Err(error) => {
@@ -171,8 +186,8 @@ impl Scan<'_> {
         };
         if !matches!(slot, Some(Node::Directory(_))) {
             self.remove(slot);
-            dirty = &Dirty::All;
         }
+        let dirty = if was_directory { dirty } else { &Dirty::All };
         match slot.get_or_insert_with(|| Node::Directory(Directory::default())) {
             Node::Directory(node) => self.walk(dir, node, dirty, exclusion, entry.depth + 1),
             Node::File(_) => unreachable!("a file in the slot was removed above"),
@@ -181,12 +196,13 @@ impl Scan<'_> {
 
     fn visit_file(&mut self, entry: Entry, slot: &mut Option<Node>, stat: &FileStat) -> Result<()> {
         let known = match slot {
-            Some(Node::File(file)) => Some(*file),
+            Some(Node::File(file)) if file.mode != GITLINK_MODE => Some(*file),
             _ => None,
         };
         let kind = disk::kind(stat);
         let tracked = self.tracked.has(&self.path);
-        let inherited = !tracked && known.is_some_and(|file| file.inherited);
+        let inherited =
+            !tracked && known.is_some_and(|file| file.inherited) && !self.reader.policy.keeps(&self.path);
         let exclusion = self.exclusion(entry, kind);
         if let Some(exclusion) = exclusion.filter(|_| !tracked && !inherited) {
             self.exclude(slot, exclusion);
@@ -202,7 +218,7 @@ impl Scan<'_> {
             return Ok(());
         }
 
-        match self.reader.read(entry.parent, &self.path, stat, known)? {
+        match self.reader.read(entry.parent, &self.path, stat, known, self.tracked.text(&self.path))? {
             Content::Read(file) if file.private_key && !tracked && !inherited => {
                 self.exclude(slot, Exclusion { reason: LeftOutReason::Secret, top: self.path.len() });
             }
@@ -215,9 +231,14 @@ impl Scan<'_> {
                 }
                 let inherited = inherited && (exclusion.is_some() || file.private_key);
                 *slot = Some(Node::File(File { inherited, ..file }));
+                self.left_out.extend(file.altered.map(|reason| (self.path.clone(), reason)));
             }
             Content::Unsupported => self.refuse(slot),
+            Content::Refused => {
+                self.exclude(slot, Exclusion { reason: LeftOutReason::Refused, top: self.path.len() })
+            }
             // In the remaining cases the version that was saved last stays.
+            Content::Withheld => self.leave_out(LeftOutReason::Refused),
             Content::TooLarge => self.leave_out(LeftOutReason::TooLarge),
             Content::Failed(error) => self.failed_to_read(error),
             Content::NotDue => self.again.push(self.path.clone()),
@@ -235,7 +256,9 @@ impl Scan<'_> {
                 LeftOutReason::Ignored
             } else if is_directory && rules::is_dependency(entry.parent, entry.name) {
                 LeftOutReason::Dependency
-            } else if kind == SFlag::S_IFREG && rules::is_secret(entry.name) {
+            } else if (kind == SFlag::S_IFREG && rules::is_secret(entry.name))
+                || self.reader.policy.keeps(&self.path)
+            {
                 LeftOutReason::Secret
             } else {
                 return None;
@@ -296,9 +319,4 @@ fn refresh_rules(dir: &Dir, node: &mut Directory, exclusion: Option<Exclusion>) 
     }
     let excluded = exclusion.map(|exclusion| exclusion.reason);
     std::mem::replace(&mut node.excluded, excluded) != excluded || new_patterns
-}
-
-fn list(dir: &mut Dir) -> nix::Result<BTreeSet<Name>> {
-    let names = dir.iter().map(|entry| Ok(Name::from(entry?.file_name().to_bytes())));
-    names.filter(|name| !matches!(name.as_deref(), Ok(b"." | b".."))).collect()
 }
