@@ -99,7 +99,14 @@ need_kind() {
 kind_runs() { kind get clusters 2>/dev/null | grep -Fx "$kind_cluster" >/dev/null; }
 
 kind_up() {
-  kind_runs || kind create cluster --name "$kind_cluster" --kubeconfig "$kubeconfig" --wait 3m
+  kind_runs || kind create cluster --name "$kind_cluster" --kubeconfig "$kubeconfig" --wait 3m --config - <<END
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+kubeadmConfigPatches:
+  - |
+    kind: KubeletConfiguration
+    podPidsLimit: 1024
+END
   kind get kubeconfig --name "$kind_cluster" | write_kubeconfig
   # Pods reach this computer at the IPv4 gateway of kind's network.
   BERTH_TEST_HOST=$(docker network inspect kind --format '{{range .IPAM.Config}}{{println .Gateway}}{{end}}' | grep -F .)

@@ -1,20 +1,32 @@
 //! Answering the streams that the gateway opens.
 
-use std::{io, sync::Arc};
+use std::{fs::File, io, sync::Arc};
 
 use berth_protocol::{
-    api::Fault,
+    CommitId,
+    api::{Fault, LeftOut},
+    machine::STATE,
     tunnel::{CheckpointReply, Phase, ToDaemon},
 };
 use berth_tunnel::Stream;
+use tokio::io::AsyncWriteExt;
 
-use crate::{checkpoint::Effort, exec, worker::Machine};
+use crate::{
+    checkpoint::{Effort, Failure, Report},
+    exec,
+    notices::with_not_kept,
+    worker::{Machine, Saved},
+};
 
 /// A stream that breaks needs no more than dropping: the gateway asks again.
 pub async fn answer(machine: Arc<Machine>, mut stream: Stream) -> io::Result<()> {
     match stream.receive().await? {
         ToDaemon::Control => control(&machine, stream).await,
         ToDaemon::Exec(exec) => exec::answer(&machine, exec, stream).await,
+        ToDaemon::Rewind { commit } => {
+            let reply = rewind(&machine, commit, &mut stream).await;
+            stream.send(&reply).await
+        }
         ToDaemon::Checkpoint { seal } => stream.send(&checkpoint(&machine, seal).await).await,
     }
 }
@@ -27,11 +39,15 @@ async fn control(machine: &Machine, stream: Stream) -> io::Result<()> {
         }
     };
     let telling = async {
-        let mut changes = machine.status.subscribe();
+        let (mut changes, mut notices) = (machine.status.subscribe(), machine.notices.subscribe());
         loop {
-            let status = changes.borrow_and_update().clone();
+            let status = notices.borrow_and_update().add_to(changes.borrow_and_update().clone());
             writer.send(&status).await?;
-            changes.changed().await.map_err(io::Error::other)?;
+            let changed = tokio::select! {
+                changed = changes.changed() => changed,
+                changed = notices.changed() => changed,
+            };
+            changed.map_err(io::Error::other)?;
         }
     };
     tokio::select! {
@@ -45,20 +61,69 @@ async fn checkpoint(machine: &Machine, seal: Option<i64>) -> CheckpointReply {
         machine.markers.note(|marks| marks.sealed = marks.sealed.max(seal));
     }
     if machine.settled_phase().await != Phase::Ready {
-        let detail = "The machine has not set the workspace up, so it has nothing to save yet.";
-        return CheckpointReply::Failed { fault: Fault::new("workspace_not_restored", detail) };
+        return not_restored();
     }
-    let report = match seal {
+    let saved = match seal {
+        Some(generation) if !machine.learns_of(generation).await => {
+            return failed("The machine has not been told the project's latest settings.");
+        }
         Some(generation) => machine.stop_and_save(generation).await,
-        None => Some(machine.saver.turn().await.save(Effort::Requested).await),
+        None => Some(machine.save(machine.saver.turn().await, Effort::Requested).await),
     };
-    let Some(report) = report else {
-        let detail = "The project was opened again before its machine was stopped.";
-        return CheckpointReply::Failed { fault: Fault::new("checkpoint_failed", detail) };
+    match saved {
+        Some(Saved { report, not_kept: Ok(not_kept) }) => reply(report, &not_kept),
+        Some(Saved { not_kept: Err(fault), .. }) => CheckpointReply::Failed { fault },
+        None => failed("The project was opened again before its machine was stopped."),
+    }
+}
+
+async fn rewind(machine: &Machine, commit: CommitId, stream: &mut Stream) -> CheckpointReply {
+    let pack = match spool(stream).await {
+        Ok(pack) => pack,
+        Err(error) => return CheckpointReply::Failed { fault: Failure::from(error).fault() },
     };
+    if machine.settled_phase().await != Phase::Ready {
+        return not_restored();
+    }
+    let turn = machine.saver.turn().await;
+    if machine.ending.is_cancelled() {
+        return failed("The machine is shutting down. Try again when the project has a new one.");
+    }
+    let report = turn.rewind(commit, pack).await;
+    reply(report, &machine.notices.borrow().not_kept)
+}
+
+/// Reads the body to its end even if the disk is full, since the gateway listens only after that.
+async fn spool(stream: &mut Stream) -> io::Result<File> {
+    let mut pack = tempfile::tempfile_in(STATE).map(tokio::fs::File::from_std);
+    loop {
+        let bytes = stream.receive_bytes().await?;
+        if bytes.is_empty() {
+            let mut pack = pack?;
+            pack.flush().await?;
+            return Ok(pack.into_std().await);
+        }
+        if let Ok(file) = &mut pack
+            && let Err(error) = file.write_all(&bytes).await
+        {
+            pack = Err(error);
+        }
+    }
+}
+
+fn not_restored() -> CheckpointReply {
+    let detail = "The machine has not set the workspace up, so it has nothing to save yet.";
+    CheckpointReply::Failed { fault: Fault::new("workspace_not_restored", detail) }
+}
+
+fn failed(detail: &str) -> CheckpointReply {
+    CheckpointReply::Failed { fault: Fault::new("checkpoint_failed", detail) }
+}
+
+fn reply(report: Report, not_kept: &[LeftOut]) -> CheckpointReply {
     match report.checkpoint {
         Ok(checkpoint) => {
-            let omissions = report.omissions.unwrap_or_default();
+            let omissions = with_not_kept(report.omissions.unwrap_or_default(), not_kept);
             CheckpointReply::Saved { checkpoint, history: report.history, omissions }
         }
         Err(failure) => CheckpointReply::Failed { fault: failure.fault() },

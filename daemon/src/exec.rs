@@ -1,6 +1,6 @@
 //! The `Exec` call: admitting a command, and relaying between it and the stream.
 
-use std::{io, path::Path, time::Duration};
+use std::{io, mem, path::Path, time::Duration};
 
 use berth_protocol::{
     api::Fault,
@@ -25,6 +25,7 @@ pub async fn answer(machine: &Machine, exec: Exec, stream: Stream) -> io::Result
         Ok(process) => process,
         Err(fault) => return writer.send(&ExecEvent::Rejected { fault }).await,
     };
+    let stops = machine.notices.borrow().stops;
     // A task of its own, so that a cancel counts even if its sender hangs up at once.
     let listening = AbortOnDropHandle::new(tokio::spawn(async move {
         if reader.receive::<Cancel>().await.is_ok() {
@@ -38,6 +39,11 @@ pub async fn answer(machine: &Machine, exec: Exec, stream: Stream) -> io::Result
                 Event::Stdout(bytes) => (ExecEvent::Stdout, bytes),
                 Event::Stderr(bytes) => (ExecEvent::Stderr, bytes),
                 Event::Exited { exit_code, timed_out } => {
+                    let stopped = machine.notices.borrow().stopped_after(stops);
+                    if let Some(why) = stopped.filter(|_| exit_code != 0) {
+                        writer.send(&ExecEvent::Stderr).await?;
+                        writer.send_bytes(format!("berthd: {}\n", why.detail).as_bytes()).await?;
+                    }
                     return writer.send(&ExecEvent::Exited { exit_code, timed_out }).await;
                 }
             };
@@ -64,6 +70,9 @@ async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
     if machine.settled_phase().await != Phase::Ready {
         return Err(not_running("is not ready; wait until the project is running"));
     }
+    if !machine.learns_of(exec.generation).await {
+        return Err(not_running("has not been told the project's latest settings; try again"));
+    }
     let mut newest = machine.admission.lock().await;
     check_seal()?;
 
@@ -80,6 +89,7 @@ async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
     let Exec { generation, command, env, stdin, timeout_seconds, .. } = exec;
     *newest = generation.max(*newest);
     machine.report_busy(true);
+    machine.notices.send_if_modified(|notices| mem::take(&mut notices.stop_is_news));
     let time_limit = Duration::from_secs(timeout_seconds);
     Ok(Process::start(Spec { command, cwd, env, stdin, time_limit }, Some(slot)))
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 use nix::{
     sys::{
         prctl,
-        signal::{SigSet, Signal, killpg},
+        signal::{SigSet, Signal, kill, killpg},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
     unistd::{Pid, getpid},
@@ -58,6 +58,9 @@ pub fn run() -> anyhow::Result<ExitCode> {
             tracing::warn!(?ended, "the worker ended; starting another");
             let healthy = worker.started.elapsed() > HEALTHY_LIFE;
             pause = if healthy { SHORTEST_PAUSE } else { (2 * pause).min(LONGEST_PAUSE) };
+            if pause == LONGEST_PAUSE {
+                make_room();
+            }
             worker = restart(pause);
         }
         if attempts_left.is_some() {
@@ -94,12 +97,19 @@ fn restart(pause: Duration) -> Worker {
     loop {
         match Worker::start() {
             Ok(worker) => return worker,
-            Err(_) => thread::sleep(LONGEST_PAUSE),
+            Err(_) => make_room(),
         }
+        thread::sleep(LONGEST_PAUSE);
         // Processes that nobody has waited for count against the limit.
         while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {
         }
     }
+}
+
+/// Commands that keep the worker from living would otherwise run on with nothing to save their work.
+fn make_room() {
+    tracing::warn!("the worker cannot run; killing every other process in the machine");
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
 }
 
 /// Waits for every child that has ended, and tells how the worker did if it is among them.
@@ -111,9 +121,7 @@ fn reap(worker: Pid) -> Option<WaitStatus> {
             Ok(WaitStatus::Stopped(pid, _)) if pid == worker => drop(killpg(worker, Signal::SIGCONT)),
             Ok(status) if status.pid() == Some(worker) => ended = Some(status),
             // `nix` has no name for a real-time signal, and reports a death by one as an error.
-            Err(_) if nix::sys::signal::kill(worker, None).is_err() => {
-                ended = Some(WaitStatus::Exited(worker, 128))
-            }
+            Err(_) if kill(worker, None).is_err() => ended = Some(WaitStatus::Exited(worker, 128)),
             _ => {}
         }
     }

@@ -6,15 +6,21 @@
 
 mod calls;
 mod checkpoint;
+mod chore;
 mod exec;
+mod guard;
 mod init;
+mod keep;
 mod link;
 mod markers;
 mod namespace;
+mod notices;
+mod origin;
 mod process;
 mod saver;
 mod settings;
 mod setup;
+mod socket;
 mod worker;
 
 use std::{io, process::ExitCode};
@@ -30,6 +36,9 @@ enum Command {
     Run,
     #[command(hide = true)]
     Worker,
+    /// Git's remote helper for `origin`
+    #[command(hide = true)]
+    GitRemote { remote: std::ffi::OsString, url: Option<std::ffi::OsString> },
 }
 
 /// The whole of `berthd`.
@@ -41,6 +50,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run => init::run(),
         Command::Worker => worker::run(),
+        Command::GitRemote { .. } => Ok(origin::helper::run()),
     };
     outcome.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

@@ -195,7 +195,7 @@ impl Gateway for Link {
     }
 }
 
-fn disconnected() -> Failure {
+pub fn disconnected() -> Failure {
     Failure::Gateway(Fault::new(
         "machine_disconnected",
         "The machine lost its connection to the orchestrator. It goes on by itself when that is back.",

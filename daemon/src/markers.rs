@@ -16,6 +16,8 @@ const FILE: &str = "markers.json";
 #[serde(default)]
 pub struct Marks {
     pub workspace: Workspace,
+    /// The `keep` paths have yet to be put back, without which a restore is not finished.
+    pub keep_pending: bool,
     pub setup: Setup,
     /// Commands of this generation or an earlier one are refused.
     pub sealed: Option<i64>,
@@ -70,7 +72,11 @@ impl Markers {
     /// Markers that are missing or damaged read as those of a new machine.
     pub fn load(dir: PathBuf) -> Self {
         let marks = fs::read(dir.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        Self { dir, marks: Mutex::new(marks.unwrap_or_default()) }
+        let mut marks: Marks = marks.unwrap_or_default();
+        if marks.keep_pending {
+            marks.workspace = Workspace::Restoring;
+        }
+        Self { dir, marks: Mutex::new(marks) }
     }
 
     pub fn get(&self) -> Marks {

@@ -1,16 +1,18 @@
 //! Stopping every other process in the machine, and making sure that this is a machine first.
 
-use std::{env, fs, os::unix::ffi::OsStringExt, time::Duration};
+use std::{collections::HashSet, env, fs, os::unix::ffi::OsStringExt, time::Duration};
 
 use anyhow::ensure;
 use nix::{
-    sys::signal::{Signal, kill},
-    unistd::{Pid, getppid},
+    sys::signal::{Signal, kill, killpg},
+    unistd::{Pid, getpgid, getpgrp, getppid},
 };
 use tokio::time::{Instant, sleep};
 
 /// How long processes have to end by themselves.
 const GRACE: Duration = Duration::from_secs(5);
+/// The same for commands that are doing harm.
+const SHORT_GRACE: Duration = Duration::from_secs(1);
 /// A process that waits for a device outlives even SIGKILL, and must not hold up the checkpoint.
 const KILL_LIMIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
@@ -42,6 +44,50 @@ impl Namespace {
             && !signal_until_none_is_left(Some(Signal::SIGKILL), KILL_LIMIT).await
         {
             tracing::warn!("a process survives SIGKILL");
+        }
+    }
+
+    /// Spares the daemon's own runs of git, unless the commands multiply faster than they are found.
+    pub async fn stop_commands(&self) {
+        signal_commands(Signal::SIGTERM);
+        let started = Instant::now();
+        while commands().next().is_some() {
+            if started.elapsed() > SHORT_GRACE + KILL_LIMIT {
+                let _ = kill(OTHERS, Signal::SIGKILL);
+                return;
+            }
+            if started.elapsed() > SHORT_GRACE {
+                signal_commands(Signal::SIGKILL);
+            }
+            sleep(4 * POLL).await;
+        }
+    }
+}
+
+/// Every process in the machine.
+pub fn processes() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// The agents' processes, each with its group. The daemon's own are in the worker's.
+pub fn commands() -> impl Iterator<Item = (Pid, Pid)> {
+    let own = getpgrp();
+    let others = processes().filter(|process| process.as_raw() != 1);
+    others
+        .filter_map(|process| Some((process, getpgid(Some(process)).ok()?)))
+        .filter(move |&(_, group)| group != own)
+}
+
+/// By group, which a fork cannot slip out of.
+fn signal_commands(signal: Signal) {
+    let mut groups = HashSet::new();
+    for (process, group) in commands() {
+        // Group 1 is init's, and 0 one that was made outside the machine.
+        if group.as_raw() <= 1 {
+            let _ = kill(process, signal);
+        } else if groups.insert(group) {
+            let _ = killpg(group, signal);
         }
     }
 }

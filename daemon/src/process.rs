@@ -15,8 +15,12 @@ use std::{
 
 use berth_protocol::machine::HOME;
 use nix::{
-    fcntl::{FcntlArg, fcntl},
-    sys::signal::{Signal, killpg},
+    fcntl::{FcntlArg, OFlag, fcntl, open},
+    sys::{
+        prctl,
+        signal::{Signal, killpg},
+        stat::Mode,
+    },
     unistd::{self, Pid},
 };
 use tokio::{
@@ -86,10 +90,28 @@ fn spawn(spec: &Spec) -> io::Result<Child> {
     let inherited = env::vars_os().filter(|(name, _)| !name.as_bytes().starts_with(b"BERTH_"));
     let mut command = Command::new(program);
     command.env_clear().env("PATH", DEFAULT_PATH).envs(inherited);
+    command.env("GIT_CONFIG_SYSTEM", crate::origin::config::system_file());
     command.env("HOME", HOME).env("PWD", &spec.cwd).envs(&spec.env);
     command.stdin(if spec.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    make_expendable(&mut command);
     command.args(args).current_dir(&spec.cwd).process_group(0).spawn()
+}
+
+/// Has the kernel kill the command and its children, rather than the daemon, when memory runs out.
+#[allow(unsafe_code)]
+fn make_expendable(command: &mut Command) {
+    let adjust = || {
+        // The file is root's for as long as the process is not dumpable.
+        let _ = prctl::set_dumpable(true);
+        if let Ok(file) = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())
+        {
+            let _ = unistd::write(file, b"1000");
+        }
+        Ok(())
+    };
+    // SAFETY: between the fork and the exec it makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(adjust) };
 }
 
 async fn supervise(
@@ -215,6 +237,7 @@ mod tests {
             (&["sh", "-c", "echo $HOME; echo err >&2; exit 3"][..], "/home/agent\n", "err\n", 3),
             (&["sh", "-c", "kill -TERM $$"], "", "", 143),
             (&["cat"], "", "", 0),
+            (&["cat", "/proc/self/oom_score_adj"], "1000\n", "", 0),
             (&["no-such-program"], "", "berthd: no-such-program: command not found\n", 127),
             (&["/dev/null"], "", "berthd: /dev/null: Permission denied (os error 13)\n", 126),
             (&[], "", "berthd: : command not found\n", 127),

@@ -1,10 +1,10 @@
-//! What the runtime tells the daemon: which machine it is, its key and where to dial.
+//! What the runtime tells the daemon: which machine it is, its key, where to dial and its quota.
 
 use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use berth_protocol::{
-    machine::{GATEWAY_VARIABLE, ID_VARIABLE, KEY_FILE},
+    machine::{DISK_QUOTA_VARIABLE, GATEWAY_VARIABLE, ID_VARIABLE, KEY_FILE},
     tunnel::Hello,
 };
 use url::{Host, Url};
@@ -15,6 +15,8 @@ pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 pub struct Settings {
     pub hello: Hello,
     pub gateway: Address,
+    /// In bytes.
+    pub disk_quota: Option<u64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -29,10 +31,13 @@ impl Settings {
         let machine = variable(ID_VARIABLE)?.parse().with_context(|| format!("{ID_VARIABLE} is wrong"))?;
         let gateway = Address::parse(&variable(GATEWAY_VARIABLE)?)
             .with_context(|| format!("{GATEWAY_VARIABLE} must be ws://HOST:PORT or unix://PATH"))?;
+        let disk_quota = env::var(DISK_QUOTA_VARIABLE).ok().map(|bytes| bytes.parse()).transpose();
+        let disk_quota =
+            disk_quota.with_context(|| format!("{DISK_QUOTA_VARIABLE} must be a number of bytes"))?;
         let key =
             fs::read_to_string(KEY_FILE).with_context(|| format!("the key in {KEY_FILE} cannot be read"))?;
         ensure!(!key.trim().is_empty(), "{KEY_FILE} is empty; the runtime must put the machine's key there");
-        Ok(Self { hello: Hello { machine, key: key.trim().to_owned() }, gateway })
+        Ok(Self { hello: Hello { machine, key: key.trim().to_owned() }, gateway, disk_quota })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{io, mem, panic, process::ExitCode, sync::Arc, thread, time::Duration};
 
 use berth_protocol::{
-    api::Fault,
+    api::{Fault, LeftOut},
     machine::{STATE, WORKSPACE},
     tunnel::{Assignment, Phase, Status},
 };
@@ -23,35 +23,52 @@ use crate::{
     calls,
     checkpoint::{Effort, Engine, Failure, Report},
     exec::MAX_COMMANDS,
+    guard,
+    keep::Keeper,
     link::{self, Connection, Link, reconnected},
-    markers::Markers,
+    markers::{Markers, Workspace},
     namespace::Namespace,
-    saver::Saver,
+    notices::Notices,
+    saver::{Saver, Turn},
     settings::Settings,
     setup,
 };
 
 /// Just inside the two minutes that runtimes grant.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(110);
+const THREAD_LIFE: Duration = Duration::from_secs(365 * 86_400);
 const LONGEST_RESTORE_RETRY: Duration = Duration::from_secs(3);
 /// How often a restore may fail on its data before the machine counts as broken.
 const RESTORE_ATTEMPTS: u32 = 3;
 /// How long a call waits for a daemon that has only just restarted.
 const RESUME_LIMIT: Duration = Duration::from_secs(5);
+/// How long a call waits for an assignment that it has overtaken.
+const ASSIGNMENT_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Machine {
     pub markers: Arc<Markers>,
     pub assignment: watch::Sender<Option<Assignment>>,
     pub status: watch::Sender<Status>,
+    pub notices: watch::Sender<Notices>,
     pub saver: Saver,
+    /// In bytes.
+    pub disk_quota: Option<u64>,
     /// The newest generation of which a command has started. Held to start a command, and
     /// throughout a seal so that none starts.
     pub admission: Mutex<i64>,
     pub slots: Arc<Semaphore>,
     /// Init has been told to terminate.
     pub ending: CancellationToken,
+    pub namespace: Namespace,
     connection: watch::Receiver<Connection>,
-    namespace: Namespace,
+    keeper: Keeper,
+}
+
+/// How a save of the workspace and of the `keep` paths went.
+pub struct Saved {
+    pub report: Report,
+    /// The `keep` paths that cannot be kept, or why the gateway has not taken the others.
+    pub not_kept: Result<Vec<LeftOut>, Fault>,
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
@@ -76,7 +93,9 @@ pub fn run() -> anyhow::Result<ExitCode> {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         lifeline_closed.cancel();
     })?;
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    // A thread that was let go may not be had again while commands take all that the machine has.
+    let runtime =
+        runtime::Builder::new_current_thread().enable_all().thread_keep_alive(THREAD_LIFE).build()?;
     let exit_code = runtime.block_on(serve(settings, namespace, ending));
     // Dropping it would wait for an engine that may be stuck.
     runtime.shutdown_background();
@@ -87,13 +106,18 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
     tracing::info!(machine = %settings.hello.machine, version = env!("CARGO_PKG_VERSION"), "started");
     let (dialled, connection) = watch::channel(Connection::Down);
     let status = watch::Sender::new(Status::default());
+    let assignment = watch::Sender::new(None);
     let markers = Arc::new(Markers::load(STATE.into()));
     let gateway = Link { connection: connection.clone(), runtime: Handle::current() };
     let engine = Engine::new(WORKSPACE.into(), STATE.into(), markers.clone(), Box::new(gateway));
+    let notices = watch::Sender::new(Notices::default());
     let machine = Arc::new(Machine {
+        keeper: Keeper::new(assignment.subscribe(), connection.clone(), notices.clone()),
+        notices,
+        disk_quota: settings.disk_quota,
         markers,
-        assignment: watch::Sender::new(None),
-        saver: Saver::new(engine, status.clone()),
+        saver: Saver::new(engine, status.clone(), assignment.subscribe()),
+        assignment,
         status,
         admission: Mutex::new(0),
         slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
@@ -101,6 +125,10 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         connection,
         namespace,
     });
+    if let Err(error) = crate::origin::config::install() {
+        tracing::warn!(%error, "only the workspace's own repository will know origin");
+    }
+    tokio::spawn(crate::socket::serve(machine.connection.clone()));
     let called = machine.clone();
     tokio::spawn(link::maintain(settings, dialled, move |stream| {
         tokio::spawn(calls::answer(called.clone(), stream));
@@ -117,16 +145,23 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
 }
 
 impl Machine {
-    async fn live(&self) {
+    async fn live(self: &Arc<Self>) {
         self.assigned().await;
         if let Err(fault) = self.restore().await {
             tracing::error!(%fault, "the workspace cannot be restored");
             return self.enter(Phase::Broken, Some(fault));
         }
+        tokio::join!(self.work(), guard::run(self));
+    }
+
+    async fn work(self: &Arc<Self>) {
         // What a setup has half done is nobody's work, and must not reach a branch.
         let trouble = setup::run(self).await;
         tracing::info!(setup_failed = trouble.is_some(), "ready");
         self.enter(Phase::Ready, trouble);
+        // A shutdown must not cut it off within a call, which could then land after the last one.
+        let machine = self.clone();
+        tokio::spawn(async move { machine.keeper.run().await });
         tokio::join!(self.saver.run(self.connection.clone()), self.report_idleness());
     }
 
@@ -154,7 +189,7 @@ impl Machine {
         let (mut pause, mut attempts) = (Duration::from_millis(100), 0);
         loop {
             connection.mark_unchanged();
-            let Err(failure) = self.saver.turn().await.with(Engine::restore).await else { return Ok(()) };
+            let Err(failure) = self.restore_once().await else { return Ok(()) };
             let fault = match &failure {
                 Failure::Gateway(fault) => fault.clone(),
                 _ => Fault::new("restore_failed", format!("The workspace could not be restored: {failure}")),
@@ -167,6 +202,20 @@ impl Machine {
             let _ = timeout(pause, reconnected(&mut connection)).await;
             pause = (2 * pause).min(LONGEST_RESTORE_RETRY);
         }
+    }
+
+    async fn restore_once(&self) -> Result<(), Failure> {
+        let keeps = !self.keeper.roots().is_empty();
+        if keeps || self.markers.get().keep_pending {
+            self.markers
+                .record(|marks| (marks.workspace, marks.keep_pending) = (Workspace::Restoring, keeps))?;
+        }
+        self.saver.turn().await.with(Engine::restore).await?;
+        if keeps {
+            self.keeper.put_back().await?;
+            self.markers.record(|marks| marks.keep_pending = false)?;
+        }
+        Ok(())
     }
 
     /// Tells whether all work is with the gateway.
@@ -183,10 +232,10 @@ impl Machine {
                 self.assigned().await;
             }
             let mut connection = self.connection.clone();
-            let mut report = self.stop_and_save(i64::MAX).await;
-            while report.as_ref().is_some_and(|report| report.failure().is_some()) {
+            let mut saved = self.stop_and_save(i64::MAX).await;
+            while saved.is_some_and(|saved| saved.report.failure().is_some() || saved.not_kept.is_err()) {
                 let _ = timeout(Duration::from_secs(1), reconnected(&mut connection)).await;
-                report = Some(self.saver.turn().await.save(Effort::Requested).await);
+                saved = Some(self.save(self.saver.turn().await, Effort::Requested).await);
             }
         };
         // A machine whose key is revoked will never upload again, and should not linger.
@@ -202,14 +251,26 @@ impl Machine {
 
     /// Stops every other process, and saves a workspace that can then no longer change. It does
     /// nothing if a command of a later generation has started: an open has cancelled that close.
-    pub async fn stop_and_save(&self, generation: i64) -> Option<Report> {
+    pub async fn stop_and_save(&self, generation: i64) -> Option<Saved> {
         let turn = self.saver.turn().await;
         let newest = self.admission.lock().await;
         if *newest > generation {
             return None;
         }
         self.namespace.stop_others().await;
-        Some(turn.save(Effort::Final).await)
+        Some(self.save(turn, Effort::Final).await)
+    }
+
+    pub async fn save(&self, turn: Turn<'_>, effort: Effort) -> Saved {
+        let (report, not_kept) = tokio::join!(turn.save(effort), self.keeper.flush());
+        Saved { report, not_kept }
+    }
+
+    /// Whether the assignment is of this generation or a later one, once it has had time to arrive.
+    pub async fn learns_of(&self, generation: i64) -> bool {
+        let mut assignment = self.assignment.subscribe();
+        let current = assignment.wait_for(|it| it.as_ref().is_some_and(|it| it.generation >= generation));
+        timeout(ASSIGNMENT_LIMIT, current).await.is_ok()
     }
 
     pub fn enter(&self, phase: Phase, trouble: Option<Fault>) {

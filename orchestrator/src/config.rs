@@ -70,6 +70,8 @@ pub struct LocalRuntime {
     pub data_dir: PathBuf,
     /// The `berthd` program.
     pub daemon: PathBuf,
+    /// A new machine's disk quota, in bytes.
+    pub disk: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -82,6 +84,8 @@ pub struct KubernetesRuntime {
     pub cpu: String,
     /// A machine's memory limit, as a Kubernetes quantity.
     pub memory: String,
+    /// A new machine's disk quota, in bytes.
+    pub disk: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -105,7 +109,7 @@ pub struct GitHubForge {
 
 #[derive(Debug, Clone)]
 pub enum GitHubAuth {
-    Token(SecretString),
+    Token(crate::forge::Token),
     /// `key` is the App's private key in PEM.
     App {
         id: u64,
@@ -117,7 +121,7 @@ pub enum GitHubAuth {
 pub struct GiteaForge {
     /// The API's base, `https://HOST/api/v1`. The server's own address will do too.
     pub url: url::Url,
-    pub token: SecretString,
+    pub token: crate::forge::Token,
     /// Absent for the token's own account.
     pub organisation: Option<String>,
     /// Leave Actions on in new repositories.

@@ -4,6 +4,8 @@
 pub const WORKSPACE: &str = "/workspace";
 /// The home of the commands that the daemon runs. Writable, and kept like the workspace.
 pub const HOME: &str = "/home/agent";
+/// Scratch space. Writable, and kept like the workspace.
+pub const TMP: &str = "/tmp";
 /// The daemon's own git directory and markers. Writable, and kept like the workspace.
 pub const STATE: &str = "/var/lib/berth";
 /// The machine's key, read-only.
@@ -17,3 +19,5 @@ pub const UID: u32 = 1000;
 pub const ID_VARIABLE: &str = "BERTH_MACHINE_ID";
 /// The variable that tells the daemon where to dial: `ws://HOST:PORT` or `unix://PATH`.
 pub const GATEWAY_VARIABLE: &str = "BERTH_GATEWAY_URL";
+/// The variable that tells the daemon how many bytes the writable directories may take together.
+pub const DISK_QUOTA_VARIABLE: &str = "BERTH_DISK_QUOTA";

@@ -4,9 +4,12 @@ use std::net::SocketAddr;
 
 use berth_client::MachineId;
 use berth_harness::{gitea::Gitea, scenarios::Stage, server::Server};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 
-use crate::namespace::{self, Namespace, pod_name};
+use crate::{
+    namespace::{self, Namespace, pod_name},
+    relay::Relay,
+};
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
 
@@ -35,6 +38,17 @@ impl Installation {
         let own = own.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let server = Server::start(BERTH, &own.chain(variables.iter().copied()).collect::<Vec<_>>()).await;
         Self { server, namespace, gitea, _gateway: socket }
+    }
+
+    /// With a relay between the machines and the gateway.
+    pub async fn start_behind_relay(variables: &[(&str, &str)]) -> (Self, Relay) {
+        let listener = TcpListener::bind((namespace::host(), 0)).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let url = format!("ws://{address}");
+        let berth = Self::start(&[variables, &[("BERTH_GATEWAY_URL", &url)]].concat()).await;
+        berth.namespace.allow_gateway(address);
+        let relay = Relay::between(listener, berth.server.gateway_address.into_iter().collect());
+        (berth, relay)
     }
 
     /// Tells one of the stories that every runtime shares.

@@ -4,6 +4,8 @@ mod confinement;
 mod doctor;
 mod incidents;
 mod installation;
+#[path = "../e2e/machine_cases.rs"]
+mod machine_cases;
 mod main_job;
 mod namespace;
 mod pods;
@@ -11,3 +13,4 @@ mod relay;
 mod runtime;
 #[path = "../seams/runtime_cases.rs"]
 mod runtime_cases;
+mod trouble;

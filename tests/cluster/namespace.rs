@@ -59,6 +59,7 @@ impl Namespace {
             gateway_url: "ws://127.0.0.1:1".into(),
             cpu: "1".into(),
             memory: "256Mi".into(),
+            disk: 1 << 30,
         }
     }
 
@@ -81,6 +82,19 @@ impl Namespace {
         serde_json::from_str(&self.kubectl(&["get", "pod", &pod_name(machine), "-o", "json"])).unwrap()
     }
 
+    /// Runs a script in the workspace without Berth, which may be out of touch with the machine.
+    pub fn bash(&self, machine: &MachineId, script: &str) {
+        self.kubectl(&["exec", &pod_name(machine), "--", "bash", "-ec", script]);
+    }
+
+    /// What `kubectl drain` does to each Pod of a node.
+    pub fn evict(&self, machine: &MachineId) {
+        let (namespace, name) = (&self.name, pod_name(machine));
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
+        succeed(kubectl(&["create", "--raw", &path, "-f", "-"], &eviction.to_string()));
+    }
+
     /// The Pods and Secrets that there are, as `pod/NAME` and `secret/NAME`.
     pub fn contents(&self) -> Vec<String> {
         self.kubectl(&["get", "pods,secrets", "-o", "name"]).lines().map(str::to_owned).collect()
@@ -97,7 +111,7 @@ impl Namespace {
         self.add(&json!({
             "apiVersion": "networking.k8s.io/v1",
             "kind": "NetworkPolicy",
-            "metadata": {"name": "gateway"},
+            "metadata": {"name": format!("gateway-{}", gateway.port())},
             "spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{
                 "to": [{"ipBlock": {"cidr": format!("{}/32", gateway.ip())}}],
                 "ports": [{"protocol": "TCP", "port": gateway.port()}],

@@ -1,6 +1,6 @@
-//! A way to the API server that a test can cut, without disturbing the tests beside it.
+//! A way to the API server or the gateway that a test can cut, without disturbing the tests beside it.
 
-use std::{fs, path::Path};
+use std::{fs, net::SocketAddr, path::Path};
 
 use reqwest::Url;
 use serde_json::{Value, json};
@@ -27,7 +27,10 @@ impl Relay {
         url.set_ip_host(address.ip()).and(url.set_port(Some(address.port()))).unwrap();
         cluster["server"] = json!(url.as_str());
         fs::write(kubeconfig, config.to_string()).unwrap();
+        Self::between(listener, server)
+    }
 
+    pub fn between(listener: TcpListener, server: Vec<SocketAddr>) -> Self {
         let (switch, cut) = watch::channel(false);
         tokio::spawn(async move {
             while let Ok((mut client, _)) = listener.accept().await {

@@ -219,7 +219,8 @@ impl Host {
         let scratch = TempDir::with_prefix("berth-runtime-").unwrap();
         let data_dir = scratch.path().join("long name ".repeat(12));
         berth_orchestrator::data_dir::DataDir::new(data_dir.clone()).create().unwrap();
-        Self { settings: LocalRuntime { data_dir, daemon: env!("CARGO_BIN_EXE_berthd").into() }, scratch }
+        let daemon = env!("CARGO_BIN_EXE_berthd").into();
+        Self { settings: LocalRuntime { data_dir, daemon, disk: 1 << 30 }, scratch }
     }
 
     /// With a shell script in the daemon's place, to see the machine as its first process does.

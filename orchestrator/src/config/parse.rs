@@ -8,6 +8,7 @@ use url::Url;
 use super::Database;
 
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
+const SMALLEST_DISK: u64 = 16 << 20;
 const SHORTEST_KEY: usize = 16;
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -51,6 +52,15 @@ pub fn size(text: &str) -> Result<u64, String> {
     bytes.filter(|&bytes| bytes > 0 && i64::try_from(bytes).is_ok()).ok_or_else(|| {
         format!("{text:?} is not a size; write a whole number and a unit, like 512MiB or 2GiB")
     })
+}
+
+pub fn disk(text: &str) -> Result<u64, String> {
+    match size(text)? {
+        bytes if bytes < SMALLEST_DISK => {
+            Err(format!("{text:?} is too little for a machine; give 16MiB or more"))
+        }
+        bytes => Ok(bytes),
+    }
 }
 
 pub fn cpu(text: &str) -> Result<String, String> {

@@ -129,6 +129,7 @@ impl Sources {
         let kind = self.value(RUNTIME, |text| {
             parse::choice(text, &[("local", RuntimeKind::Local), ("kubernetes", RuntimeKind::Kubernetes)])
         })?;
+        let disk = self.value(table::MACHINE_DISK, parse::disk)?;
         let why = "the kubernetes runtime";
         Ok(match kind {
             RuntimeKind::Local => {
@@ -140,6 +141,7 @@ impl Sources {
                 RuntimeSettings::Local(LocalRuntime {
                     data_dir: data_dir.path().to_owned(),
                     daemon: daemon()?,
+                    disk,
                 })
             }
             RuntimeKind::Kubernetes => RuntimeSettings::Kubernetes(KubernetesRuntime {
@@ -150,6 +152,7 @@ impl Sources {
                     .with_context(|| needs(why, GATEWAY_URL))?,
                 cpu: self.value(MACHINE_CPU, parse::cpu)?,
                 memory: self.value(MACHINE_MEMORY, parse::memory)?,
+                disk,
             }),
         })
     }
@@ -178,16 +181,20 @@ impl Sources {
                 self.refuse(&[FORGE_APP_ID, FORGE_APP_KEY], FORGE, "github")?;
                 let why = "the gitea forge";
                 let url = url.with_context(|| needs(why, FORGE_URL))?;
-                let token =
-                    self.secret(FORGE_TOKEN, parse::token)?.with_context(|| needs(why, FORGE_TOKEN))?;
+                let token = self.forge_token()?.with_context(|| needs(why, FORGE_TOKEN))?;
                 ForgeSettings::Gitea(GiteaForge { url, token, organisation, actions })
             }
         })
     }
 
+    fn forge_token(&self) -> anyhow::Result<Option<crate::forge::Token>> {
+        let file = self.secret_file(table::FORGE_TOKEN);
+        Ok(self.secret(table::FORGE_TOKEN, parse::token)?.map(|secret| crate::forge::Token { secret, file }))
+    }
+
     fn github_auth(&self) -> anyhow::Result<GitHubAuth> {
         use table::{FORGE_APP_ID, FORGE_APP_KEY, FORGE_TOKEN};
-        let token = self.secret(FORGE_TOKEN, parse::token)?;
+        let token = self.forge_token()?;
         match (token, self.get(FORGE_APP_ID, parse::app_id)?, self.secret(FORGE_APP_KEY, parse::private_key)?)
         {
             (Some(token), None, None) => Ok(GitHubAuth::Token(token)),

@@ -110,6 +110,11 @@ impl Sources {
         ensure!(!text.trim().is_empty(), "the file that {given} names is empty; put the secret in it");
         parse(text.trim()).map(Some).map_err(|problem| anyhow!("the file that {given} names: {problem}"))
     }
+
+    /// The file that a secret is read from, if it is.
+    pub(super) fn secret_file(&self, setting: &Setting) -> Option<PathBuf> {
+        self.given(setting).filter(|given| given.key != setting.key).map(|given| given.path())
+    }
 }
 
 pub type Parser<T> = fn(&str) -> Result<T, String>;

@@ -57,6 +57,7 @@ settings! {
     IMAGE: "image", Plain("IMAGE"), Server, None, "The image of a Pod";
     MACHINE_CPU: "machine_cpu", Plain("QUANTITY"), Server, Some("2"), "A Pod's CPU limit";
     MACHINE_MEMORY: "machine_memory", Plain("QUANTITY"), Server, Some("2Gi"), "A Pod's memory limit";
+    MACHINE_DISK: "machine_disk", Plain("SIZE"), Server, Some("10GiB"), "A machine's disk quota";
     FORGE: "forge", Plain("NAME"), Server, Some("local"), "Where repositories live: local, github or gitea";
     FORGE_URL: "forge_url", Plain("URL"), Server, None,
         "The forge's API [default for github: https://api.github.com]";

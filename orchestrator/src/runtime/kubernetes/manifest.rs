@@ -26,9 +26,12 @@ const GRACE_SECONDS: i64 = 120;
 /// Machines mostly wait for a model or a person, so they reserve little CPU and burst to their limit.
 const CPU_REQUEST: (&str, f64) = ("100m", 0.1);
 
-/// None has a `sizeLimit`: passing one evicts the Pod at once, and erases the workspace.
-const DISKS: [(&str, &str); 4] =
-    [("workspace", machine::WORKSPACE), ("home", machine::HOME), ("state", machine::STATE), ("tmp", "/tmp")];
+const DISKS: [(&str, &str); 4] = [
+    ("workspace", machine::WORKSPACE),
+    ("home", machine::HOME),
+    ("state", machine::STATE),
+    ("tmp", machine::TMP),
+];
 const KEY_VOLUME: &str = "key";
 
 /// Marks objects as one installation's, and recognises them again.
@@ -96,7 +99,7 @@ pub fn pod(installation: &Installation, machine: &MachineId, settings: &Kubernet
         },
         spec: Some(PodSpec {
             containers: vec![container(machine, settings)],
-            volumes: Some(volumes(machine)),
+            volumes: Some(volumes(machine, settings.disk)),
             // A Pod that ends loses its emptyDirs, so a daemon that crashes must not end it.
             restart_policy: Some("Always".into()),
             termination_grace_period_seconds: Some(GRACE_SECONDS),
@@ -139,6 +142,7 @@ fn container(machine: &MachineId, settings: &KubernetesRuntime) -> Container {
         env: Some(vec![
             variable(machine::ID_VARIABLE, machine.as_str()),
             variable(machine::GATEWAY_VARIABLE, &settings.gateway_url),
+            variable(machine::DISK_QUOTA_VARIABLE, &settings.disk.to_string()),
             variable("HOME", machine::HOME),
         ]),
         volume_mounts: Some(DISKS.into_iter().map(mount).chain([key]).collect()),
@@ -154,10 +158,16 @@ fn container(machine: &MachineId, settings: &KubernetesRuntime) -> Container {
     }
 }
 
-fn volumes(machine: &MachineId) -> Vec<Volume> {
+/// Passing a `sizeLimit` evicts the Pod at once and erases the workspace, so it lies well above the
+/// daemon's quota: a checkpoint makes copies, and a fast writer gets far before it is stopped.
+fn backstop(quota: u64) -> Quantity {
+    Quantity(format!("{}Mi", 3 * quota.div_ceil(1 << 20) + 8192))
+}
+
+fn volumes(machine: &MachineId, quota: u64) -> Vec<Volume> {
     let disks = DISKS.into_iter().map(|(name, _)| Volume {
         name: name.into(),
-        empty_dir: Some(EmptyDirVolumeSource::default()),
+        empty_dir: Some(EmptyDirVolumeSource { size_limit: Some(backstop(quota)), ..Default::default() }),
         ..Volume::default()
     });
     let key = Volume {

@@ -12,6 +12,7 @@ fn runtime_at(server: std::net::SocketAddr) -> Kubernetes {
         gateway_url: "ws://127.0.0.1:1".into(),
         cpu: "1".into(),
         memory: "1Gi".into(),
+        disk: 1 << 30,
     };
     let wiring = Wiring {
         installation: "a".repeat(20),

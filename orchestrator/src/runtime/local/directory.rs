@@ -18,8 +18,12 @@ use tokio::process::Command;
 use super::network;
 
 /// Each directory that a machine may write to, and where it sees it.
-pub const WRITABLE: [(&str, &str); 4] =
-    [("workspace", machine::WORKSPACE), ("home", machine::HOME), ("state", machine::STATE), ("tmp", "/tmp")];
+pub const WRITABLE: [(&str, &str); 4] = [
+    ("workspace", machine::WORKSPACE),
+    ("home", machine::HOME),
+    ("state", machine::STATE),
+    ("tmp", machine::TMP),
+];
 /// Holds the key and the tunnel's socket.
 pub const RUN: &str = "run";
 /// Holds the files that stand in for the host's in `/etc`.
@@ -28,6 +32,7 @@ pub const ETC: &str = "etc";
 pub const DAEMON_MOUNT: &str = "berthd";
 
 const INSTALLATION: &str = "installation";
+const DISK_QUOTA: &str = "disk-quota";
 const LIFELINE: &str = "lifeline";
 /// Marks a directory that is being made or removed, and is no machine.
 const REMAINS: &str = "remains";
@@ -79,8 +84,19 @@ impl Directory {
         }
     }
 
+    /// In bytes, as it was when the machine was made.
+    pub fn disk_quota(&self) -> Option<u64> {
+        fs::read_to_string(self.path.join(DISK_QUOTA)).ok()?.trim().parse().ok()
+    }
+
     /// Makes the directory, unless it is there. `user` is given what the machine must own.
-    pub async fn make(&self, installation: &str, key: &SecretString, user: Option<u32>) -> io::Result<()> {
+    pub async fn make(
+        &self,
+        installation: &str,
+        key: &SecretString,
+        user: Option<u32>,
+        disk_quota: u64,
+    ) -> io::Result<()> {
         if self.is_of(installation)? {
             return Ok(());
         }
@@ -89,6 +105,7 @@ impl Directory {
         let (installation, key) = (installation.to_owned(), key.clone());
         tokio::task::spawn_blocking(move || {
             furnish(&draft, &installation, &key, user)?;
+            write(&draft.join(DISK_QUOTA), &disk_quota.to_string(), 0o644)?;
             fs::rename(draft, path)
         })
         .await?

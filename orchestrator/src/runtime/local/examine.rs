@@ -57,7 +57,7 @@ async fn bubblewrap(program: &Path) -> Finding {
 async fn trial(sandbox: &Sandbox, settings: &LocalRuntime) -> anyhow::Result<Vec<Finding>> {
     let root = tempfile::Builder::new().prefix("doctor-").tempdir_in(&settings.data_dir)?;
     let directory = Directory::new(root.path(), &MachineId::from_bytes([0; 10]));
-    directory.make("doctor", &"no key".into(), sandbox.host_user()).await?;
+    directory.make("doctor", &"no key".into(), sandbox.host_user(), u64::MAX).await?;
     let script = format!(
         "{} --version 2>&1 | sed 's/^/daemon: /'; git --version; echo {TRIAL_OVER}; exec sleep 30",
         sandbox::DAEMON

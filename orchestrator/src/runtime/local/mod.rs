@@ -32,6 +32,7 @@ use crate::config::LocalRuntime;
 pub struct Local {
     sandbox: Sandbox,
     root: PathBuf,
+    disk_quota: u64,
     wiring: Wiring,
     slots: Mutex<HashMap<MachineId, Slot>>,
 }
@@ -44,7 +45,13 @@ impl Local {
     pub async fn connect(settings: &LocalRuntime, wiring: Wiring) -> anyhow::Result<Self> {
         let root = settings.data_dir.join("machines");
         directory::make_root(&root).with_context(|| format!("cannot create {}", root.display()))?;
-        let local = Self { sandbox: Sandbox::new(settings)?, root, wiring, slots: Mutex::default() };
+        let local = Self {
+            sandbox: Sandbox::new(settings)?,
+            root,
+            disk_quota: settings.disk,
+            wiring,
+            slots: Mutex::default(),
+        };
         for machine in local.list().await? {
             if let Observed::Unknown(fault) = local.observe(&machine).await {
                 tracing::warn!(%machine, %fault, "cannot adopt a machine yet");
@@ -108,7 +115,8 @@ impl Runtime for Local {
     async fn create(&self, machine: &MachineId, key: &SecretString) -> Result<(), RuntimeError> {
         let directory = self.directory(machine);
         let mut watch = self.slot(machine).lock_owned().await;
-        let made = directory.make(&self.wiring.installation, key, self.sandbox.host_user()).await;
+        let made =
+            directory.make(&self.wiring.installation, key, self.sandbox.host_user(), self.disk_quota).await;
         made.map_err(trouble("create", &directory))?;
         self.start(&directory, &mut watch).await
     }

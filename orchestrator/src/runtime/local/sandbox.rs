@@ -172,6 +172,9 @@ fn isolate(command: &mut Command, directory: &Directory) {
     ] {
         command.args(["--setenv", name, value]);
     }
+    if let Some(bytes) = directory.disk_quota() {
+        command.args(["--setenv", machine::DISK_QUOTA_VARIABLE, &bytes.to_string()]);
+    }
     command.args(["--proc", "/proc", "--dev", "/dev"]);
 }
 
