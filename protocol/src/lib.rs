@@ -6,6 +6,7 @@ pub mod api;
 pub mod history;
 mod ids;
 pub mod machine;
+pub mod origin;
 pub mod tunnel;
 
 pub use ids::{CommitId, InvalidId, MachineId, ProjectId};
