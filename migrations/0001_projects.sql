@@ -45,10 +45,12 @@ CREATE INDEX retired_machines ON machines (project_id) WHERE state = 'retired';
 
 CREATE TABLE saves (
     project_id TEXT PRIMARY KEY REFERENCES projects (id) ON DELETE CASCADE,
-    repository TEXT,  -- JSON, as are the next three
+    repository TEXT,  -- JSON, as are the next four
     omissions  TEXT,
     trouble    TEXT,
     delivery   TEXT,
+    refusals   TEXT,
+    relocations BIGINT NOT NULL DEFAULT 0, -- how often the project has moved to a new repository
     owed       BIGINT -- the id of a final push that is asked for and not delivered, to find it by
 );
 
@@ -56,6 +58,7 @@ CREATE TABLE chains (
     project_id    TEXT NOT NULL REFERENCES projects (id) ON DELETE CASCADE,
     chain         TEXT NOT NULL,             -- files or history
     uploads       BIGINT NOT NULL DEFAULT 0, -- how many were ever accepted, which numbers them
+    moves         BIGINT NOT NULL DEFAULT 0, -- how often the pusher, not a machine, has set the tip
     tip           TEXT,
     tip_at        BIGINT,
     tip_upload    BIGINT NOT NULL DEFAULT 0,
@@ -83,6 +86,12 @@ CREATE TABLE outbox_chunks (
     position BIGINT NOT NULL,
     data     BYTEA NOT NULL, -- encrypted
     PRIMARY KEY (entry_id, position)
+);
+
+-- The files of a project's `keep` paths, as its machine last sent them.
+CREATE TABLE kept (
+    project_id TEXT PRIMARY KEY REFERENCES projects (id) ON DELETE CASCADE,
+    data       BYTEA NOT NULL -- encrypted
 );
 
 CREATE TABLE idempotency_keys (

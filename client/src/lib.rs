@@ -136,6 +136,55 @@ impl Client {
         fetch(request.timeout(LONGEST_WAIT + ANSWER_TIMEOUT)).await
     }
 
+    /// Newest first. `cursor` is the `next_cursor` of the page before.
+    pub async fn checkpoints(
+        &self,
+        id: &ProjectId,
+        cursor: Option<&str>,
+        limit: Option<u32>,
+    ) -> Result<Page<CheckpointEntry>, Error> {
+        let request = self
+            .project(Method::GET, id, "/checkpoints")
+            .query(&[("cursor", cursor)])
+            .query(&[("limit", limit)]);
+        fetch(request.timeout(LONGEST_WAIT)).await
+    }
+
+    /// Checkpoints, and then makes the saved files what they were in `checkpoint`. It settles when
+    /// the forge has confirmed the result.
+    pub async fn restore(
+        &self,
+        id: &ProjectId,
+        checkpoint: &CommitId,
+        wait: Wait,
+    ) -> Result<Checkpoint, Error> {
+        let request =
+            wait.apply(self.project(Method::POST, id, &format!("/checkpoints/{checkpoint}/restore")));
+        fetch(request.timeout(LONGEST_WAIT + ANSWER_TIMEOUT)).await
+    }
+
+    /// Moves the project to a new repository.
+    pub async fn move_repository(&self, id: &ProjectId) -> Result<Project, Error> {
+        fetch(self.project(Method::POST, id, "/repository").timeout(LONGEST_WAIT)).await
+    }
+
+    pub async fn credentials(&self, id: &ProjectId) -> Result<Page<Credential>, Error> {
+        fetch(self.project(Method::GET, id, "/credentials").timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn put_credential(
+        &self,
+        id: &ProjectId,
+        name: &str,
+        credential: &PutCredential,
+    ) -> Result<Credential, Error> {
+        fetch(self.credential(Method::PUT, id, name).json(credential)).await
+    }
+
+    pub async fn delete_credential(&self, id: &ProjectId, name: &str) -> Result<(), Error> {
+        send(self.credential(Method::DELETE, id, name)).await.map(drop)
+    }
+
     /// Runs a command to its end. A status other than 0 is not an error.
     pub async fn exec(&self, id: &ProjectId, command: &ExecRequest) -> Result<ExecResult, Error> {
         fetch(self.project(Method::POST, id, "/exec").json(command)).await
@@ -154,6 +203,12 @@ impl Client {
 
     fn project(&self, method: Method, id: &ProjectId, action: &str) -> RequestBuilder {
         self.request(method, &format!("/v1/projects/{id}{action}"))
+    }
+
+    fn credential(&self, method: Method, id: &ProjectId, name: &str) -> RequestBuilder {
+        // No name has such a character, and as `-` it is refused rather than read as part of the URL.
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+        self.project(method, id, &format!("/credentials/{name}")).timeout(ANSWER_TIMEOUT)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

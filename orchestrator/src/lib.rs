@@ -4,6 +4,8 @@ pub mod api;
 pub mod cli;
 pub mod clock;
 pub mod config;
+mod crash;
+pub mod credentials;
 pub mod data_dir;
 pub mod forge;
 mod gateway;

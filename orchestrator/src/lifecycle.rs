@@ -36,6 +36,8 @@ pub struct Close {
     pub cause: Option<Fault>,
     pub force: Option<Force>,
     pub sealed: Option<Sealed>,
+    /// How often this attempt has had to seal again.
+    pub reseals: u32,
     pub final_push: Option<FinalPush>,
     /// The machine went without a last scan.
     pub lost: bool,

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use berth_protocol::{
     CommitId, MachineId, ProjectId,
-    api::{Fault, ProjectState},
-    tunnel::{Chain, Omissions},
+    api::{Fault, LeftOut, LeftOutReason, ProjectState, Source},
+    history::{AUTOSAVE_BRANCH, HISTORY_BRANCH, MAIN_BRANCH},
+    tunnel::{Chain, Omissions, RefusedFile},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     clock::after,
     config::Limits,
-    forge::Repository,
+    credentials::Credentials,
+    forge::{Repository, Trouble},
     lifecycle::{FinalPush, Lifecycle, Target},
 };
 
@@ -41,10 +43,14 @@ pub struct Project {
 
 /// What the project's creator chose. Stored as encrypted JSON.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Spec {
     pub name: String,
     pub env: BTreeMap<String, String>,
     pub setup: Vec<String>,
+    pub keep: Vec<String>,
+    pub source: Option<Source>,
+    pub credentials: Credentials,
     /// `None` is the operator's limit, and 0 is none.
     pub idle_timeout_seconds: Option<u64>,
     pub max_lifetime_seconds: Option<u64>,
@@ -68,6 +74,18 @@ pub struct Saves {
     pub trouble: Option<PushTrouble>,
     /// The latest final push.
     pub delivery: Option<Delivery>,
+    pub refusals: Option<Refusals>,
+    /// How often the project has moved to a new repository.
+    pub relocations: i64,
+}
+
+/// The files that the machine is to leave out because the forge refused them. Stored as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusals {
+    pub files: Vec<RefusedFile>,
+    /// Why the forge refused the latest.
+    pub detail: String,
+    pub at: Timestamp,
 }
 
 /// One chain's two ends. What lies between them is in the outbox.
@@ -80,6 +98,8 @@ pub struct Progress {
     pub pushed: Option<CommitId>,
     pub pushed_at: Option<Timestamp>,
     pub pushed_upload: i64,
+    /// How often the pusher, not a machine, has set the tip.
+    pub moves: i64,
 }
 
 /// Why pushing fails. Stored as JSON.
@@ -130,6 +150,38 @@ impl Project {
         }
     }
 
+    /// The branch that the project starts on.
+    pub fn work_branch(&self) -> String {
+        match &self.spec.source {
+            None => MAIN_BRANCH.to_owned(),
+            Some(source) => source.branch.clone().unwrap_or_else(|| self.own_branch("work")),
+        }
+    }
+
+    pub fn chain_branch(&self, chain: Chain) -> String {
+        match (chain, &self.spec.source) {
+            (Chain::Files, None) => AUTOSAVE_BRANCH.to_owned(),
+            (Chain::History, None) => HISTORY_BRANCH.to_owned(),
+            (Chain::Files, Some(_)) => self.own_branch("autosave"),
+            (Chain::History, Some(_)) => self.own_branch("history"),
+        }
+    }
+
+    /// Whether an agent's push or a final push may move this branch. Berth's own are not theirs.
+    pub fn may_move(&self, branch: &str) -> bool {
+        branch.split('/').next() != Some("berth") || branch == self.work_branch()
+    }
+
+    /// An existing repository may serve several projects.
+    fn own_branch(&self, purpose: &str) -> String {
+        format!("berth/{}/{purpose}", &self.id.digits()[..10])
+    }
+
+    /// The live machine, if it has taken commands and so holds the work.
+    pub fn used_machine(&self) -> Option<&MachineId> {
+        self.machine.as_ref().filter(|machine| machine.started_at.is_some()).map(|machine| &machine.id)
+    }
+
     pub fn idle_timeout(&self, limits: &Limits) -> Option<Duration> {
         in_force(self.spec.idle_timeout_seconds, limits.idle_timeout)
     }
@@ -169,6 +221,13 @@ impl Project {
     }
 }
 
+impl Spec {
+    /// The variables of the project's processes.
+    pub fn environment(&self) -> BTreeMap<String, String> {
+        self.env.clone().into_iter().chain(self.credentials.variables()).collect()
+    }
+}
+
 impl Saves {
     pub fn chain(&self, chain: Chain) -> &Progress {
         match chain {
@@ -180,6 +239,28 @@ impl Saves {
     /// `None` before the first checkpoint.
     pub fn tips(&self) -> Option<Tips> {
         Some(Tips { checkpoint: self.files.tip.clone()?, history: self.history.tip.clone() })
+    }
+
+    /// `reported` by a machine, and what the forge has refused, which the machine may not know of.
+    pub fn with_refused(&self, reported: &Omissions) -> Omissions {
+        let refusing =
+            self.trouble.iter().filter(|trouble| trouble.fault.code == Trouble::ContentRefused.code());
+        let mut all = reported.left_out.clone();
+        for path in refusing.flat_map(|trouble| &trouble.fault.paths) {
+            if !all.iter().any(|entry| entry.path == *path) {
+                all.push(LeftOut { path: path.clone(), reason: LeftOutReason::Refused });
+            }
+        }
+        let all = Omissions::new(all);
+        Omissions { truncated: all.truncated || reported.truncated, ..all }
+    }
+
+    /// Why the machine leaves files out that the forge has refused, for as long as it does.
+    pub fn refusal(&self) -> Option<Fault> {
+        let refused = self.omissions.left_out.iter().filter(|entry| entry.reason == LeftOutReason::Refused);
+        let paths: Vec<_> = refused.map(|entry| entry.path.clone()).collect();
+        let refusals = self.refusals.as_ref().filter(|_| !paths.is_empty())?;
+        Some(Fault { paths, ..Fault::new(Trouble::ContentRefused.code(), &refusals.detail) })
     }
 
     /// Whether the outbox holds anything.

@@ -75,7 +75,7 @@ impl Server {
         });
 
         let mut workers = JoinSet::new();
-        workers.spawn(queue::run("pusher", nudges.pusher, pusher, |pusher, id| async move {
+        workers.spawn(queue::run("pusher", nudges.pusher, pusher.clone(), |pusher, id| async move {
             pusher.attend(&id).await
         }));
         workers.spawn(queue::run(
@@ -101,8 +101,15 @@ impl Server {
 
         let stopping = CancellationToken::new();
         let operator_key = config.operator_key;
-        let api =
-            Api { store: store.clone(), links, signals, limits, operator_key, stopping: stopping.clone() };
+        let api = Api {
+            store: store.clone(),
+            links,
+            pusher,
+            signals,
+            limits,
+            operator_key,
+            stopping: stopping.clone(),
+        };
         let http = tokio::spawn(serve_http(listener, api));
         Ok(Self { address, gateway_address, stopping, http, workers, store })
     }

@@ -60,8 +60,13 @@ pub struct Watch {
 impl Watch {
     /// Waits until another look at the project is worth it.
     pub async fn next(&mut self) {
-        let change =
-            async { while self.changes.recv().await.is_ok_and(|project| project != self.project) {} };
-        let _ = tokio::time::timeout(LOOK_ANYWAY, change).await;
+        let _ = tokio::time::timeout(LOOK_ANYWAY, self.signalled()).await;
+    }
+
+    /// Waits for a signal. An open project gets one in every round of the janitor.
+    pub async fn signalled(&mut self) {
+        while self.changes.recv().await.is_ok_and(|project| project != self.project) {}
+        // One look serves for all that have piled up.
+        self.changes = self.changes.resubscribe();
     }
 }

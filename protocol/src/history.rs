@@ -8,7 +8,7 @@ use crate::CommitId;
 
 /// The branch that a new project starts on.
 pub const MAIN_BRANCH: &str = "main";
-/// The chain of checkpoints. Each commit's tree is the workspace, and its only parent the one before.
+/// The chain of checkpoints. Each commit's tree is the workspace, and its first parent the one before.
 pub const AUTOSAVE_BRANCH: &str = "berth/autosave";
 /// The chain that keeps the agents' commits reachable. Each commit's tree holds [`STATE_FILE`]. Its
 /// first parent is the one before, if any; its other parents make all that the file names reachable.
@@ -85,4 +85,14 @@ impl GitState {
         let named = self.branches.values().chain(self.tags.values()).chain(self.loose.values());
         named.chain(self.stashes.iter().map(|stash| &stash.commit)).chain(self.head_commit())
     }
+}
+
+/// Whether git allows this below `refs/heads/` or `refs/tags/`.
+pub fn is_ref_name(name: &str) -> bool {
+    let is_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock");
+    name.split('/').all(is_part)
+        && !name.contains(|c: char| c.is_ascii_control() || " ~^:?*[\\".contains(c))
+        && !name.contains("..")
+        && !name.contains("@{")
+        && !name.ends_with('.')
 }

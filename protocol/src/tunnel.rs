@@ -12,6 +12,7 @@ use crate::{
     CommitId, MachineId,
     api::{Fault, LeftOut},
     history::GitState,
+    origin::GitRequest,
 };
 
 /// The WebSocket subprotocol, which carries the version.
@@ -20,6 +21,11 @@ pub const SUBPROTOCOL: &str = "berth.tunnel.v1";
 pub const MAX_LEFT_OUT: usize = 200;
 /// The longest path in an [`Omissions`], in bytes. A longer one is cut.
 pub const MAX_LEFT_OUT_PATH_BYTES: usize = 1024;
+
+/// The largest body of a [`ToGateway::Keep`].
+pub const MAX_KEPT_BYTES: usize = 2 << 20;
+/// The shortest credential that is masked. A shorter one would match too much by chance.
+pub const MIN_SECRET_BYTES: usize = 16;
 
 /// The daemon's first message.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,7 +53,7 @@ pub enum Greeting {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToDaemon {
     /// Opened once on each connection, and lasts as long. The gateway sends an [`Assignment`] at
-    /// once; the daemon sends a [`Status`] at once and on each change.
+    /// once and on each change; the daemon sends a [`Status`] at once and on each change.
     Control,
     /// The daemon answers with [`ExecEvent`]s. The gateway may send a [`Cancel`]. A stream that
     /// merely breaks leaves the command running, so that it outlives a restart of the orchestrator.
@@ -60,15 +66,43 @@ pub enum ToDaemon {
         /// stopping nothing, if a command of a later generation has overtaken it.
         seal: Option<i64>,
     },
+    /// Go back to a checkpoint. A pack with that commit and its tree follows as a body. The daemon
+    /// checkpoints, makes the saved files what they were then, leaves alone what was never saved,
+    /// checkpoints again, and answers with a [`CheckpointReply`].
+    Rewind { commit: CommitId },
 }
 
 /// What the machine is for.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Assignment {
+    /// The project's. A command or a seal waits until an assignment of its generation has arrived,
+    /// so that a credential is known to be a secret before anything can write it down.
+    pub generation: i64,
     /// The environment of `setup`. It never applies to the daemon's own use of git.
     pub env: BTreeMap<String, String>,
     /// Run once in the machine's life, after the workspace is restored.
     pub setup: Option<Vec<String>>,
+    /// Masked in all that is saved. Each has at least [`MIN_SECRET_BYTES`].
+    pub secrets: Vec<String>,
+    /// Files and directories, relative to the workspace, that go from machine to machine through
+    /// [`ToGateway::Keep`] and are never in a checkpoint unless git tracks them.
+    pub keep: Vec<String>,
+    /// What the forge would not take.
+    pub refused: Vec<RefusedFile>,
+    /// Grows whenever the gateway has moved a chain's end by itself. The daemon then offers its own
+    /// ends again, with or without an edit.
+    pub moves: i64,
+}
+
+/// One version of a file that must stay out of checkpoints. Any other version may go in.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefusedFile {
+    pub path: String,
+    /// The id of its blob.
+    pub blob: String,
+    /// The id of the blob that the forge has at this path, which stands in for it.
+    pub instead: Option<String>,
 }
 
 /// How far the machine is.
@@ -186,6 +220,13 @@ pub enum ToGateway {
     Upload(Upload),
     /// The gateway answers with a [`RestoreReply`]. Asking changes nothing, so it may be repeated.
     Restore,
+    /// The `keep` paths follow as a body, in a format that only the daemon knows, and replace what
+    /// was kept before. The gateway answers with an [`UploadReply`].
+    Keep,
+    /// The gateway answers with the body of the last [`ToGateway::Keep`], which is empty if there was none.
+    Kept,
+    /// The agents' git is calling `origin`. The gateway answers with [`crate::origin::GitReply`]s.
+    Git(GitRequest),
 }
 
 /// The two chains that a machine appends to.
@@ -246,6 +287,9 @@ pub struct Restore {
     pub files: CommitId,
     /// The refs of the workspace's repository, whose index is to match its HEAD.
     pub state: GitState,
+    /// By branch, where `origin/…` is to stand. Each is a commit that `state` reaches.
+    #[serde(default)]
+    pub tracking: BTreeMap<String, CommitId>,
 }
 
 #[cfg(test)]

@@ -20,7 +20,8 @@ use super::{
     wait::{self, Answer, Waiting},
 };
 use crate::{
-    clock,
+    clock, crash,
+    credentials::Credentials,
     project::{DEFAULT_OWNER, Project, Spec},
     random,
     store::Remembered,
@@ -80,16 +81,21 @@ async fn create(api: &Api, request: &CreateProject) -> Result<(ProjectId, Status
     let id = ProjectId::from_bytes(random::bytes());
     let fresh = Project::new(id, DEFAULT_OWNER.to_owned(), request.canvas_id.clone(), spec, clock::now());
     loop {
-        if api.store.add_project(&fresh).await? {
-            api.signals.changed(&fresh.id);
-            tracing::info!(project = %fresh.id, "project created");
-            return Ok((fresh.id, StatusCode::CREATED));
-        }
-        // It is missing only if it was forgotten just now.
         if let Some(existing) = api.store.project_of_canvas(&fresh.owner, &fresh.canvas_id).await? {
             agree(api, request, &existing)?;
             api.open(&existing.id).await?;
             return Ok((existing.id, StatusCode::OK));
+        }
+        if let Some(source) = &fresh.spec.source {
+            api.pusher
+                .vet(source)
+                .await
+                .map_err(|fault| ApiError::of_fault(StatusCode::UNPROCESSABLE_ENTITY, fault))?;
+        }
+        if crash::step("recording a project", api.store.add_project(&fresh)).await? {
+            api.signals.changed(&fresh.id);
+            tracing::info!(project = %fresh.id, "project created");
+            return Ok((fresh.id, StatusCode::CREATED));
         }
     }
 }
@@ -112,6 +118,9 @@ fn spec(request: &CreateProject) -> Result<Spec, ApiError> {
         name: request.name.unwrap_or(request.canvas_id),
         env: request.env.unwrap_or_default(),
         setup: request.setup.unwrap_or_default(),
+        keep: request.keep.unwrap_or_default(),
+        source: request.repository,
+        credentials: Credentials::default(),
         idle_timeout_seconds: request.idle_timeout_seconds,
         max_lifetime_seconds: request.max_lifetime_seconds,
     };
@@ -129,6 +138,8 @@ fn agree(api: &Api, request: &CreateProject, project: &Project) -> Result<(), Ap
         ("`name`", differs(&request.name, &project.spec.name)),
         ("`env`", differs(&request.env, &project.spec.env)),
         ("`setup`", differs(&request.setup, &project.spec.setup)),
+        ("`keep`", differs(&request.keep, &project.spec.keep)),
+        ("`repository`", request.repository.is_some() && request.repository != project.spec.source),
         ("`idle_timeout_seconds`", differs(&request.idle_timeout_seconds, &view::seconds(idle_timeout))),
         ("`max_lifetime_seconds`", differs(&request.max_lifetime_seconds, &view::seconds(max_lifetime))),
     ];

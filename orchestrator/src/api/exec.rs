@@ -65,7 +65,7 @@ pub async fn exec(
 
     api.store.touch(&id, clock::now()).await?;
     let (project, machine) = api.await_machine(&id).await?;
-    let mut env = project.spec.env.clone();
+    let mut env = project.spec.environment();
     env.extend(request.env.unwrap_or_default());
     let ExecRequest { command, cwd, stdin, .. } = request;
     let call =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{
-    extract::{FromRequest, FromRequestParts, Path, Request},
+    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
     http::{StatusCode, request::Parts},
 };
 use berth_protocol::ProjectId;
@@ -96,9 +96,25 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let id = Path::<ProjectId>::from_request_parts(parts, state).await;
-        id.map(|Path(id)| Self(id)).map_err(|_| ApiError::no_such_project())
+        let id = segment(parts, state, 0).await.and_then(|id| id.parse().ok());
+        id.map(Self).ok_or_else(ApiError::no_such_project)
     }
+}
+
+/// What the path names within the project.
+pub struct Part(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Part {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        segment(parts, state, 1).await.map(Self).ok_or_else(|| ApiError::invalid("The path is not UTF-8."))
+    }
+}
+
+async fn segment<S: Send + Sync>(parts: &mut Parts, state: &S, index: usize) -> Option<String> {
+    let segments = RawPathParams::from_request_parts(parts, state).await.ok()?;
+    segments.iter().nth(index).map(|(_, value)| value.to_owned())
 }
 
 fn cut(message: &impl ToString) -> String {

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod create;
+mod credentials;
 mod exec;
 mod extract;
 mod health;
@@ -32,11 +33,12 @@ use utoipa::openapi::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{config::Limits, gateway::Links, signals::Signals, store::Store};
+use crate::{config::Limits, gateway::Links, pusher::Pusher, signals::Signals, store::Store};
 
 pub struct Api {
     pub store: Store,
     pub links: Arc<Links>,
+    pub pusher: Arc<Pusher>,
     pub signals: Signals,
     pub limits: Limits,
     pub operator_key: SecretString,
@@ -86,8 +88,9 @@ pub fn openapi() -> OpenApi {
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
     let error = ResponseBuilder::new().description("An error.").content(problem::MEDIA_TYPE, problem).build();
     for item in document.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
+            .into_iter()
+            .flatten()
         {
             operation.responses.responses.insert("default".into(), error.clone().into());
         }
@@ -102,7 +105,11 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(projects::open_project))
         .routes(routes!(projects::keep_project_alive))
         .routes(routes!(projects::close_project))
-        .routes(routes!(checkpoints::create_checkpoint))
+        .routes(routes!(projects::move_project))
+        .routes(routes!(checkpoints::create_checkpoint, checkpoints::list_checkpoints))
+        .routes(routes!(checkpoints::restore_checkpoint))
+        .routes(routes!(credentials::list_credentials))
+        .routes(routes!(credentials::put_credential, credentials::delete_credential))
         .routes(routes!(exec::exec))
 }
 

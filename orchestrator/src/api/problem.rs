@@ -28,6 +28,16 @@ impl ApiError {
         Self { status, code: fault.code, detail: fault.detail }
     }
 
+    /// Why the pusher could not do what was asked.
+    pub fn of_pusher(fault: Fault) -> Self {
+        let status = match fault.code.as_str() {
+            "checkpoint_not_found" => StatusCode::NOT_FOUND,
+            "forge_unavailable" | "forge_rate_limited" | "internal_error" => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::CONFLICT,
+        };
+        Self::of_fault(status, fault)
+    }
+
     pub fn invalid(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
     }

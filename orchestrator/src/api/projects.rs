@@ -17,7 +17,7 @@ use super::{
     wait::{self, Answer, Waiting},
 };
 use crate::{
-    clock,
+    clock, crash,
     project::{Project, Spec},
     store::{Change, Cursor, Filter},
 };
@@ -94,8 +94,10 @@ pub async fn update_project(
             name: update.name.unwrap_or(spec.name),
             env: update.env.unwrap_or(spec.env),
             setup: update.setup.unwrap_or(spec.setup),
+            keep: update.keep.unwrap_or(spec.keep),
             idle_timeout_seconds: update.idle_timeout_seconds.or(spec.idle_timeout_seconds),
             max_lifetime_seconds: update.max_lifetime_seconds.or(spec.max_lifetime_seconds),
+            ..spec
         };
         validate::spec(&spec)?;
         Ok(Change { spec: Some(spec), ..project.lifecycle.clone().into() })
@@ -182,8 +184,31 @@ pub async fn close_project(
     Body(close): Body<CloseProject>,
 ) -> Answer {
     let deadline = waiting.deadline()?;
+    // Someone who asks again may have given the permission that was lacking.
+    if close.force.is_none() && api.project(&id).await?.lifecycle.usable() {
+        api.store.record_refusals(&id, None).await?;
+    }
     api.write(&id, |project, now| Ok(project.lifecycle.close(close.force, now).into())).await?;
     api.answer(&id, StatusCode::OK, deadline, wait::closed).await
+}
+
+/// Move a project to a new repository
+///
+/// What can still be read of the old one is copied, and it is left as it is. If it is gone, the
+/// project's machine sends its present files and history instead.
+#[utoipa::path(post, path = "/v1/projects/{id}/repository", tag = "saving", params(("id" = ProjectId, Path)),
+    responses((status = 200, description = "The project, with its new repository.", body = api::Project)))]
+pub async fn move_project(
+    State(api): Shared,
+    Id(id): Id,
+    _: Query<Nothing>,
+    _: Body<Nothing>,
+) -> Result<Json<api::Project>, ApiError> {
+    let (pusher, project) = (api.pusher.clone(), api.project(&id).await?);
+    // In a task of its own, because hanging up cancels nothing.
+    let moving = tokio::spawn(async move { pusher.relocate(&project.id).await });
+    moving.await.map_err(anyhow::Error::from)?.map_err(ApiError::of_pusher)?;
+    Ok(Json(api.view(&api.project(&id).await?)))
 }
 
 impl Api {
@@ -198,7 +223,7 @@ impl Api {
     }
 
     /// Records a request, and works it out again if the project was written in the meantime.
-    async fn write(
+    pub(super) async fn write(
         &self,
         id: &ProjectId,
         request: impl Fn(&Project, Timestamp) -> Result<Change, ApiError>,
@@ -212,7 +237,11 @@ impl Api {
             // In a task of its own, so that a caller who hangs up cannot part the write from its signal.
             let (store, signals) = (self.store.clone(), self.signals.clone());
             let writing = tokio::spawn(async move {
-                let written = store.change(&project, &change, now).await;
+                let written = crash::step(
+                    format!("recording a request in {}", project.lifecycle.state),
+                    store.change(&project, &change, now),
+                )
+                .await;
                 signals.changed(&project.id);
                 written
             });

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use berth_protocol::api::Source;
+
 use super::problem::ApiError;
 use crate::project::Spec;
 
@@ -15,6 +17,9 @@ const LARGEST_LIST: usize = 256 << 10;
 const MOST_ITEMS: usize = 4096;
 const LARGEST_STDIN: usize = 1 << 20;
 const LONGEST_PATH: usize = 4095;
+const MOST_KEPT_PATHS: usize = 32;
+const MOST_CREDENTIALS: usize = 64;
+const LARGEST_CREDENTIAL: usize = 16 << 10;
 
 pub fn canvas_id(canvas_id: &str) -> Result<(), ApiError> {
     label("canvas_id", canvas_id, LONGEST_CANVAS_ID)
@@ -22,7 +27,9 @@ pub fn canvas_id(canvas_id: &str) -> Result<(), ApiError> {
 
 pub fn spec(spec: &Spec) -> Result<(), ApiError> {
     label("name", &spec.name, LONGEST_NAME)?;
-    env(&spec.env)?;
+    env(&spec.environment())?;
+    keep(&spec.keep)?;
+    spec.source.as_ref().map(source).transpose()?;
     if !spec.setup.is_empty() {
         command("setup", &spec.setup)?;
     }
@@ -52,6 +59,60 @@ pub fn command(field: &str, words: &[String]) -> Result<(), ApiError> {
         argument(&format!("{field}[{index}]"), word)?;
     }
     list(field, words.iter().map(String::len))
+}
+
+/// `connected` is how many there would be with this one.
+pub fn credential(name: &str, value: &str, connected: usize) -> Result<(), ApiError> {
+    let sound = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if !sound || name.len() > 255 || name.starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(ApiError::invalid(
+            "A credential's name is up to 255 of A-Z, a-z, 0-9 and _, and starts with no digit.",
+        ));
+    }
+    if value.is_empty() {
+        return Err(ApiError::invalid("`value` must not be empty. To remove a credential, DELETE it."));
+    }
+    if connected > MOST_CREDENTIALS {
+        return Err(ApiError::too_large(format!(
+            "A project may have {MOST_CREDENTIALS} credentials. Remove one."
+        )));
+    }
+    bytes("value", value.len(), LARGEST_CREDENTIAL)?;
+    argument("value", value)
+}
+
+fn keep(paths: &[String]) -> Result<(), ApiError> {
+    if paths.len() > MOST_KEPT_PATHS {
+        return Err(ApiError::too_large(format!(
+            "`keep` has {} paths, and may have {MOST_KEPT_PATHS}.",
+            paths.len()
+        )));
+    }
+    for (index, path) in paths.iter().enumerate() {
+        label(&format!("keep[{index}]"), path, 1000)?;
+        if path.split('/').any(|part| matches!(part, "" | "." | ".." | ".git")) {
+            let rule = "such as `.env` or `config/local`, with no empty part, `.`, `..` or `.git`";
+            return Err(ApiError::invalid(format!(
+                "`keep[{index}]` must be a path inside the workspace, {rule}."
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn source(source: &Source) -> Result<(), ApiError> {
+    label("repository.full_name", &source.full_name, 201)?;
+    let Some(branch) = &source.branch else { return Ok(()) };
+    label("repository.branch", branch, 200)?;
+    if !berth_protocol::history::is_ref_name(branch) || branch.starts_with('-') || branch == "HEAD" {
+        return Err(ApiError::invalid("`repository.branch` is not a name that git allows for a branch."));
+    }
+    if branch.split('/').next() == Some("berth") {
+        return Err(ApiError::invalid(
+            "Branches under `berth/` are Berth's own. Leave `repository.branch` out to get one.",
+        ));
+    }
+    Ok(())
 }
 
 pub fn cwd(cwd: &str) -> Result<(), ApiError> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_protocol::{
     api::{self, Force},
-    history::{AUTOSAVE_BRANCH, MAIN_BRANCH},
+    tunnel::Chain,
 };
 
 use super::Api;
@@ -22,6 +22,7 @@ impl Api {
             Some(Contact::Connected(status)) => Some(status),
             _ => None,
         };
+        let omissions = saves.with_refused(&saves.omissions);
         api::Project {
             id: project.id.clone(),
             canvas_id: project.canvas_id.clone(),
@@ -45,8 +46,8 @@ impl Api {
                 url: repository.url,
                 clone_url: repository.clone_url,
                 private: repository.private,
-                branch: MAIN_BRANCH.to_owned(),
-                autosave_branch: AUTOSAVE_BRANCH.to_owned(),
+                branch: project.work_branch(),
+                autosave_branch: project.chain_branch(Chain::Files),
             }),
             saved: api::Saved {
                 checkpoint: saves.files.tip.clone(),
@@ -58,9 +59,10 @@ impl Api {
                     .trouble
                     .clone()
                     .map(|trouble| trouble.fault)
-                    .or(status.and_then(|status| status.save_error.clone())),
-                left_out: saves.omissions.left_out.clone(),
-                left_out_truncated: saves.omissions.truncated,
+                    .or(status.and_then(|status| status.save_error.clone()))
+                    .or_else(|| saves.refusal()),
+                left_out: omissions.left_out,
+                left_out_truncated: omissions.truncated,
             },
             receipt: receipt(project),
         }
@@ -76,6 +78,7 @@ fn receipt(project: &Project) -> Option<api::Receipt> {
     let fell_short = sealed
         .zip(delivery)
         .is_some_and(|(sealed, delivery)| sealed.tips.checkpoint != delivery.tips.checkpoint);
+    let omissions = project.saves.with_refused(&release.omissions);
     Some(api::Receipt {
         commit: delivery.map(|delivery| delivery.commit.clone()),
         branch: delivery.map(|delivery| delivery.branch.clone()),
@@ -84,8 +87,8 @@ fn receipt(project: &Project) -> Option<api::Receipt> {
         destroyed_at: release.destroyed_at,
         forced: close.force,
         lost: close.lost || fell_short,
-        left_out: release.omissions.left_out.clone(),
-        left_out_truncated: release.omissions.truncated,
+        left_out: omissions.left_out,
+        left_out_truncated: omissions.truncated,
     })
 }
 

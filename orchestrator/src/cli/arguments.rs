@@ -62,6 +62,22 @@ pub enum Action {
         #[command(flatten)]
         command: Command,
     },
+    /// List a project's checkpoints, newest first, with what changed in each
+    Checkpoints {
+        /// The project's canvas id
+        canvas: String,
+        /// How many to list
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+        limit: u32,
+    },
+    /// Make an open project's files what they were at a checkpoint, after checkpointing the present ones
+    Restore {
+        /// The project's canvas id
+        canvas: String,
+        /// The checkpoint's commit, or at least its first 7 digits
+        #[arg(value_parser = abbreviation)]
+        checkpoint: String,
+    },
     /// Push a project's work a last time and destroy its machine
     Close {
         /// The project's canvas id
@@ -93,6 +109,15 @@ pub struct Opening {
     /// A shell command to run on each new machine, such as 'npm ci'
     #[arg(long, value_name = "SCRIPT")]
     pub setup: Option<String>,
+    /// Carry this small file or directory, such as .env, from machine to machine without pushing it
+    #[arg(long, value_name = "PATH")]
+    pub keep: Vec<String>,
+    /// Start a new project from this existing repository
+    #[arg(long, value_name = "OWNER/NAME")]
+    pub repository: Option<String>,
+    /// The branch of that repository to work on [default: one of Berth's]
+    #[arg(long, requires = "repository")]
+    pub branch: Option<String>,
     /// Close after this long without activity, or never
     #[arg(long = "idle-timeout", value_name = "DURATION", value_parser = limit_seconds)]
     pub idle_timeout_seconds: Option<u64>,
@@ -149,6 +174,13 @@ fn seconds(text: &str) -> Result<u64, String> {
 
 fn limit_seconds(text: &str) -> Result<u64, String> {
     parse::limit(text)?.map_or(Ok(0), |_| seconds(text))
+}
+
+fn abbreviation(text: &str) -> Result<String, &'static str> {
+    match (7..=40).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Ok(text.to_ascii_lowercase()),
+        false => Err("give 7 to 40 digits of a commit that `berth checkpoints` lists"),
+    }
 }
 
 fn state() -> impl TypedValueParser<Value = ProjectState> {

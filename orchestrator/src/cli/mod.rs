@@ -1,6 +1,7 @@
 //! The `berth` command line.
 
 mod arguments;
+mod checkpoints;
 mod command;
 mod connection;
 mod doctor;
@@ -63,6 +64,10 @@ async fn perform(action: Action, flags: &ArgMatches, output: Output) -> anyhow::
         Action::Status { canvas } => projects::status(&sources()?, &canvas, output).await,
         Action::Exec { canvas, env, command } => {
             command::exec(&sources()?, &canvas, env, command, output).await
+        }
+        Action::Checkpoints { canvas, limit } => checkpoints::list(&sources()?, &canvas, limit, output).await,
+        Action::Restore { canvas, checkpoint } => {
+            checkpoints::restore(&sources()?, &canvas, &checkpoint, output).await
         }
         Action::Close { canvas, force, no_wait } => {
             projects::close(&sources()?, &canvas, force, no_wait, output).await

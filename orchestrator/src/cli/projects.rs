@@ -5,7 +5,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::Context;
 use berth_client::{
     Client, CloseProject, CreateProject, DesiredState, Error, Force, ListProjects, Page, Project,
-    ProjectState, UpdateProject, Wait,
+    ProjectState, Source, UpdateProject, Wait,
 };
 use tokio::time::{Instant, sleep};
 
@@ -111,23 +111,40 @@ async fn find(client: &Client, canvas: &str) -> Result<Option<Project>, Error> {
 
 /// Creates the project, or changes what was given and opens it again.
 pub async fn begin_opening(client: &Client, opening: Opening) -> Result<Project, Error> {
-    let Opening { canvas, name, env, setup, idle_timeout_seconds, max_lifetime_seconds } = opening;
+    let Opening {
+        canvas,
+        name,
+        env,
+        setup,
+        keep,
+        repository,
+        branch,
+        idle_timeout_seconds,
+        max_lifetime_seconds,
+    } = opening;
     let env = (!env.is_empty()).then(|| env.into_iter().collect());
     let setup = setup.map(|script| vec!["sh".to_owned(), "-c".to_owned(), script]);
+    let keep = (!keep.is_empty()).then_some(keep);
+    let mut request = CreateProject::new(&canvas);
+    request.repository = repository.map(Source::new);
+    if let Some(source) = &mut request.repository {
+        source.branch = branch;
+    }
     let Some(project) = find(client, &canvas).await? else {
-        let mut new = CreateProject::new(canvas);
-        (new.name, new.env, new.setup) = (name, env, setup);
-        (new.idle_timeout_seconds, new.max_lifetime_seconds) = (idle_timeout_seconds, max_lifetime_seconds);
-        return client.create(&new, Wait::No).await;
+        (request.name, request.env, request.setup, request.keep) = (name, env, setup, keep);
+        (request.idle_timeout_seconds, request.max_lifetime_seconds) =
+            (idle_timeout_seconds, max_lifetime_seconds);
+        return client.create(&request, Wait::No).await;
     };
     let mut changes = UpdateProject::default();
-    (changes.name, changes.env, changes.setup) = (name, env, setup);
+    (changes.name, changes.env, changes.setup, changes.keep) = (name, env, setup, keep);
     (changes.idle_timeout_seconds, changes.max_lifetime_seconds) =
         (idle_timeout_seconds, max_lifetime_seconds);
     if changes != UpdateProject::default() {
         client.update(&project.id, &changes).await?;
     }
-    client.open(&project.id, Wait::No).await
+    // Unlike an open, this is refused if the project began from another repository than the one given.
+    client.create(&request, Wait::No).await
 }
 
 /// Follows an open or a close to its end, showing what it waits for. It only reads: asking again

@@ -2,7 +2,9 @@
 
 use std::iter;
 
-use berth_client::{CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt};
+use berth_client::{
+    Change, CheckpointEntry, CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt,
+};
 use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
 
@@ -101,6 +103,20 @@ pub fn table(projects: &[Project]) -> Vec<String> {
         padded.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+pub fn checkpoint(entry: &CheckpointEntry) -> Vec<String> {
+    let place = if entry.pushed { "" } else { ", not pushed yet" };
+    let changes = entry.changes.iter().map(|changed| {
+        let letter = match changed.change {
+            Change::Added => 'A',
+            Change::Deleted => 'D',
+            _ => 'M',
+        };
+        format!("{letter} {}", changed.path)
+    });
+    let heading = dated(Some(&entry.commit), Some(entry.created_at)) + place;
+    iter::once(heading).chain(listed("", changes.collect(), entry.changes_truncated)).collect()
 }
 
 /// One word of a shell command.

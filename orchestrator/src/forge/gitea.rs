@@ -5,7 +5,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::{Method, StatusCode, header};
 use reqwest::redirect::Policy;
-use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, OnceCell};
@@ -14,13 +13,14 @@ use super::{
     Credential, Forge, ForgeError, Repository, Trouble,
     hold::Hold,
     rest::{self, Described, Reply},
+    token::Followed,
 };
 use crate::config::GiteaForge;
 
 pub struct Gitea {
     client: reqwest::Client,
     base: String,
-    token: SecretString,
+    token: Followed,
     organisation: Option<String>,
     actions: bool,
     login: OnceCell<String>,
@@ -48,6 +48,11 @@ impl Forge for Gitea {
         Ok(repository)
     }
 
+    async fn find(&self, full_name: &str) -> Result<Repository, ForgeError> {
+        rest::check_full_name(full_name)?;
+        self.get(full_name).await?.ok_or_else(|| ForgeError::not_found(full_name))?.repository(&self.base)
+    }
+
     /// Asks by name, which Gitea redirects after a rename. Its ids count up from 1, so once a
     /// server has been rebuilt, asking by id would find somebody else's repository.
     async fn inspect(&self, known: &Repository) -> Result<Repository, ForgeError> {
@@ -59,7 +64,7 @@ impl Forge for Gitea {
     async fn credential(&self, repository: &Repository) -> Result<Option<Credential>, ForgeError> {
         rest::check_clone_url(&self.base, &repository.clone_url)?;
         // Gitea ignores the user's name when the password is a token.
-        Ok(Some(Credential { user: "x-access-token".into(), password: self.token.clone() }))
+        Ok(Some(Credential { user: "x-access-token".into(), password: self.token.current().await }))
     }
 
     async fn check(&self) -> Result<String, ForgeError> {
@@ -97,7 +102,7 @@ impl Gitea {
         Ok(Self {
             client: rest::client(same_origin)?,
             base: format!("{}/api/v1", base.strip_suffix("/api/v1").unwrap_or(&base)),
-            token: rest::token(&settings.token)?,
+            token: Followed::new(&settings.token)?,
             organisation: rest::organisation(settings.organisation.as_deref())?,
             actions: settings.actions,
             login: OnceCell::new(),
@@ -180,16 +185,17 @@ impl Gitea {
 
     async fn send(&self, method: Method, route: &str, body: Option<Value>) -> Result<Reply, ForgeError> {
         self.limit.check()?;
+        let token = self.token.current().await;
         let mut request = self
             .client
             .request(method, format!("{}{route}", self.base))
             .header(header::USER_AGENT, rest::USER_AGENT)
-            .header(header::AUTHORIZATION, rest::authorization("token", &self.token)?);
+            .header(header::AUTHORIZATION, rest::authorization("token", &token)?);
         if let Some(body) = body {
             request = request.json(&body);
         }
         let response = request.send().await.map_err(|error| rest::unanswered(&self.base, &error))?;
-        let reply = Reply::read(&self.base, response, &self.token).await?;
+        let reply = Reply::read(&self.base, response, &token).await?;
         if reply.status == StatusCode::TOO_MANY_REQUESTS {
             return Err(self.limit.impose(reply.retry_after()));
         }

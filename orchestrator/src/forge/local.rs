@@ -10,10 +10,11 @@ use std::{
 
 use anyhow::Context;
 use async_trait::async_trait;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use url::Url;
 
-use super::{Credential, Forge, ForgeError, Repository, Trouble, excerpt::excerpt};
+use super::{Credential, Forge, ForgeError, Repository, Trouble, excerpt::excerpt, rest};
+use crate::random;
 
 /// Holds a repository's id. It is inside the repository so that it moves with it.
 const ID_FILE: &str = "berth-id";
@@ -54,9 +55,26 @@ impl Forge for Local {
         found.ok_or_else(|| ForgeError::name_taken(name))
     }
 
+    /// A bare repository that someone has put in the directory gets an id when it is first found.
+    async fn find(&self, full_name: &str) -> Result<Repository, ForgeError> {
+        if !rest::is_segment(full_name) {
+            let detail =
+                "On the local forge, a repository's full name is that of its directory, less `.git`.";
+            return Err(ForgeError::new(Trouble::Missing, detail));
+        }
+        let path = self.root.join(format!("{full_name}.git"));
+        let found = self.on_disk(move |_| {
+            if path.join("objects").is_dir() && !path.join(ID_FILE).exists() {
+                give_id(&path)?;
+            }
+            describe(&path)
+        });
+        found.await?.ok_or_else(|| ForgeError::not_found(full_name))
+    }
+
     async fn inspect(&self, known: &Repository) -> Result<Repository, ForgeError> {
         let wanted = known.clone();
-        self.on_disk(move |forge| forge.find(&wanted)).await?.ok_or_else(|| ForgeError::missing(known))
+        self.on_disk(move |forge| forge.follow(&wanted)).await?.ok_or_else(|| ForgeError::missing(known))
     }
 
     async fn credential(&self, _: &Repository) -> Result<Option<Credential>, ForgeError> {
@@ -114,9 +132,7 @@ impl Local {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.root)?;
         let mut draft = draft(&self.root)?;
         init(draft.path())?;
-        let mut id = [0; 16];
-        getrandom::fill(&mut id).map_err(|error| io::Error::other(error.to_string()))?;
-        fs::write(draft.path().join(ID_FILE), hex::encode(id) + "\n")?;
+        give_id(draft.path())?;
         fs::write(draft.path().join(MARKER_FILE), format!("{marker}\n"))?;
         File::options().append(true).open(draft.path().join("config"))?.write_all(CONFIG.as_bytes())?;
         for entry in fs::read_dir(draft.path())? {
@@ -134,7 +150,7 @@ impl Local {
         File::open(&self.root)?.sync_all()
     }
 
-    fn find(&self, known: &Repository) -> io::Result<Option<Repository>> {
+    fn follow(&self, known: &Repository) -> io::Result<Option<Repository>> {
         let is_known = |found: &Repository| found.id == known.id;
         let usual = self.root.join(format!("{}.git", known.full_name));
         if let Some(found) = describe(&usual)?.filter(is_known) {
@@ -146,6 +162,17 @@ impl Local {
         };
         // A neighbour that cannot be read is no reason to fail.
         Ok(entries.flatten().filter_map(|entry| describe(&entry.path()).ok().flatten()).find(is_known))
+    }
+}
+
+/// Of two at the same time, the first one's id stands.
+fn give_id(repository: &Path) -> io::Result<()> {
+    let mut file = NamedTempFile::new_in(repository)?;
+    writeln!(file, "{}", random::hex::<16>())?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(repository.join(ID_FILE)) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
+        _ => Ok(()),
     }
 }
 
@@ -169,7 +196,7 @@ fn init(directory: &Path) -> io::Result<()> {
     Err(io::Error::other(format!("git init failed: {}", excerpt(&String::from_utf8_lossy(&output.stderr)))))
 }
 
-/// `None` unless `path` is a repository that this forge made.
+/// `None` unless `path` is a repository that has an id.
 fn describe(path: &Path) -> io::Result<Option<Repository>> {
     let Some(id) = read_line(&path.join(ID_FILE))? else { return Ok(None) };
     let url = Url::from_file_path(path).map_err(|()| io::Error::other("the path is not absolute"))?;

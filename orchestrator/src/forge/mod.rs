@@ -7,6 +7,7 @@ mod hold;
 mod local;
 pub mod refusal;
 mod rest;
+mod token;
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
+pub use self::token::Token;
 use crate::config::ForgeSettings;
 
 /// The forge that `settings` describe. Nothing is sent: [`Forge::check`] tries the credential.
@@ -35,6 +37,9 @@ pub trait Forge: Send + Sync {
     ///
     /// `name` is 1 to 100 of `a-z0-9-`. `marker` is one line of at most 200 ASCII characters.
     async fn create(&self, name: &str, marker: &str) -> Result<Repository, ForgeError>;
+
+    /// Someone's existing repository, by the name that it has now.
+    async fn find(&self, full_name: &str) -> Result<Repository, ForgeError>;
 
     /// The repository as it is now, followed by its id through a rename. Another one that has
     /// taken its name is [`Trouble::Missing`].
@@ -81,6 +86,13 @@ pub struct ForgeError {
 }
 
 impl ForgeError {
+    fn not_found(full_name: &str) -> Self {
+        let detail = format!(
+            "The forge has no repository {full_name} that Berth's credential can see. Check the name, and give Berth access."
+        );
+        Self::new(Trouble::Missing, detail)
+    }
+
     pub fn new(trouble: Trouble, detail: impl Into<String>) -> Self {
         Self { trouble, detail: detail.into(), retry_after: None, paths: Vec::new() }
     }
@@ -98,11 +110,14 @@ impl ForgeError {
     fn missing(known: &Repository) -> Self {
         let detail = match known.clone_url.starts_with("file:") {
             true => {
-                format!("The repository at {} was deleted, moved or replaced. Put it back.", known.clone_url)
+                format!(
+                    "The repository at {} was deleted, moved or replaced. Put it back, or move the project to a new one.",
+                    known.clone_url
+                )
             }
             false => format!(
                 "The repository {} was deleted or replaced, or is out of the credential's reach. Restore it, or \
-                 the credential's access to it.",
+                 the credential's access to it, or move the project to a new one.",
                 known.full_name
             ),
         };

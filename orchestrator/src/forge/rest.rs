@@ -63,7 +63,15 @@ pub fn organisation(name: Option<&str>) -> anyhow::Result<Option<String>> {
     Ok(Some(name.to_owned()))
 }
 
-fn is_segment(name: &str) -> bool {
+/// Refuses a name that is not `OWNER/NAME`, and so not safe to put in a route.
+pub fn check_full_name(full_name: &str) -> Result<(), ForgeError> {
+    match full_name.split_once('/') {
+        Some((owner, name)) if is_segment(owner) && is_segment(name) => Ok(()),
+        _ => Err(ForgeError::new(Trouble::Missing, "A repository's full name is OWNER/NAME, as in its URL.")),
+    }
+}
+
+pub fn is_segment(name: &str) -> bool {
     (1..=100).contains(&name.len())
         && !matches!(name, "." | "..")
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))

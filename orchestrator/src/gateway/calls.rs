@@ -1,23 +1,23 @@
-//! What a machine may ask for: to append to its project's outbox, and to be given its workspace.
+//! What a machine may ask for, which is only ever about its own project.
 
 use std::{sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use berth_protocol::{
     api::Fault,
-    tunnel::{Chain, RestoreReply, ToGateway, Upload, UploadReply},
+    tunnel::{Chain, MAX_KEPT_BYTES, RestoreReply, ToGateway, Upload, UploadReply},
 };
 use berth_tunnel::{Incoming, Stream};
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{Caller, Gateway};
 use crate::{
-    clock,
+    clock, crash,
     store::{CHUNK_BYTES, Offer},
 };
 
 /// A machine's further calls wait until one of these has ended.
-const CALLS_AT_ONCE: usize = 3;
+const CALLS_AT_ONCE: usize = 5;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 impl Caller {
@@ -45,18 +45,29 @@ impl Caller {
                 let reply = self.upload(&mut stream, &upload).await?;
                 Ok(stream.send(&reply).await?)
             }
+            ToGateway::Git(request) => self.git(stream, request).await,
             ToGateway::Restore => self.restore(stream).await,
+            ToGateway::Keep => {
+                let reply = self.keep(&mut stream).await?;
+                Ok(stream.send(&reply).await?)
+            }
+            ToGateway::Kept => {
+                let files = self.gateway.store.kept(&self.project).await?;
+                Ok(stream.send_body(&files[..]).await.map(drop)?)
+            }
         }
     }
 
     async fn upload(&self, stream: &mut Stream, upload: &Upload) -> anyhow::Result<UploadReply> {
-        let Gateway { store, signals, outbox_limit, .. } = &*self.gateway;
+        let Gateway { store, signals, outbox_limit, pusher, .. } = &*self.gateway;
         let mut offer =
             store.begin_upload(&self.project, &self.machine, upload, *outbox_limit, clock::now()).await?;
         if let Offer::Begun(entry) = &offer {
             stream.send(&UploadReply::Send).await?;
             self.take_pack(stream, entry, upload.bytes).await?;
-            offer = store.finish_upload(&self.project, &self.machine, upload, entry, clock::now()).await?;
+            let _open = pusher.gate(&self.project).lock_owned().await;
+            let finish = store.finish_upload(&self.project, &self.machine, upload, entry, clock::now());
+            offer = crash::step(format!("accepting an upload of {:?}", upload.chain), finish).await?;
             if upload.chain == Chain::Files {
                 store.touch(&self.project, clock::now()).await?;
             }
@@ -81,9 +92,7 @@ impl Caller {
                     "The project's outbox is full. Checkpoints go on when the forge has taken what is in it.";
                 refused("outbox_full", detail.into())
             }
-            Offer::Begun(_) | Offer::Revoked => {
-                refused("machine_replaced", "The project no longer takes this machine's work.".into())
-            }
+            Offer::Begun(_) | Offer::Revoked => replaced(),
         })
     }
 
@@ -97,7 +106,11 @@ impl Caller {
             buffer.extend_from_slice(&frame);
             while buffer.len() >= CHUNK_BYTES || (frame.is_empty() && !buffer.is_empty()) {
                 let length = buffer.len().min(CHUNK_BYTES);
-                self.gateway.store.add_chunk(entry, position, &buffer[..length]).await?;
+                crash::step(
+                    "storing a chunk",
+                    self.gateway.store.add_chunk(entry, position, &buffer[..length]),
+                )
+                .await?;
                 buffer.drain(..length);
                 position += 1;
             }
@@ -111,14 +124,36 @@ impl Caller {
         }
     }
 
+    async fn keep(&self, stream: &mut Stream) -> anyhow::Result<UploadReply> {
+        let mut files = Vec::new();
+        loop {
+            let frame = timeout(STALL_LIMIT, stream.receive_bytes()).await??;
+            ensure!(
+                files.len() + frame.len() <= MAX_KEPT_BYTES,
+                "it would keep more than {MAX_KEPT_BYTES} bytes"
+            );
+            if frame.is_empty() {
+                let kept = self.gateway.store.keep(&self.project, &self.machine, &files).await?;
+                return Ok(if kept { UploadReply::Accepted } else { replaced() });
+            }
+            files.extend(frame);
+        }
+    }
+
     async fn restore(&self, mut stream: Stream) -> anyhow::Result<()> {
         match self.gateway.pusher.restore(&self.project, &self.machine).await {
             Ok((restore, pack)) => {
                 stream.send(&RestoreReply::Pack(restore)).await?;
-                stream.send_body(pack).await?;
+                crash::step("sending a workspace", stream.send_body(pack)).await?;
             }
             Err(fault) => stream.send(&RestoreReply::Unavailable { fault }).await?,
         }
         Ok(())
+    }
+}
+
+fn replaced() -> UploadReply {
+    UploadReply::Refused {
+        fault: Fault::new("machine_replaced", "The project no longer takes this machine's work."),
     }
 }

@@ -7,11 +7,12 @@ use std::{
 };
 
 use berth_protocol::{
-    MachineId,
+    CommitId, MachineId,
     tunnel::{CheckpointReply, Phase, Status, ToDaemon},
 };
 use berth_tunnel::{Stream, Tunnel};
 use jiff::Timestamp;
+use tokio::fs::File;
 
 use super::{bounded_fault, bounded_omissions, pace::Pace};
 use crate::clock;
@@ -79,12 +80,19 @@ impl Links {
 
     /// Has the daemon put all that is new into the outbox. See [`ToDaemon::Checkpoint`].
     pub async fn checkpoint(&self, machine: &MachineId, seal: Option<i64>) -> io::Result<CheckpointReply> {
-        Ok(match self.call(machine, &ToDaemon::Checkpoint { seal }).await?.receive().await? {
-            CheckpointReply::Saved { checkpoint, history, omissions } => {
-                CheckpointReply::Saved { checkpoint, history, omissions: bounded_omissions(omissions) }
-            }
-            CheckpointReply::Failed { fault } => CheckpointReply::Failed { fault: bounded_fault(fault) },
-        })
+        checkpoint_reply(self.call(machine, &ToDaemon::Checkpoint { seal }).await?).await
+    }
+
+    /// Has the daemon go back to the checkpoint in `pack`. See [`ToDaemon::Rewind`].
+    pub async fn rewind(
+        &self,
+        machine: &MachineId,
+        commit: CommitId,
+        pack: File,
+    ) -> io::Result<CheckpointReply> {
+        let mut stream = self.call(machine, &ToDaemon::Rewind { commit }).await?;
+        stream.send_body(pack).await?;
+        checkpoint_reply(stream).await
     }
 
     /// Ends the tunnel of a machine that has been retired.
@@ -112,6 +120,15 @@ impl Links {
     fn slots(&self) -> MutexGuard<'_, HashMap<MachineId, Slot>> {
         self.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+async fn checkpoint_reply(mut stream: Stream) -> io::Result<CheckpointReply> {
+    Ok(match stream.receive().await? {
+        CheckpointReply::Saved { checkpoint, history, omissions } => {
+            CheckpointReply::Saved { checkpoint, history, omissions: bounded_omissions(omissions) }
+        }
+        CheckpointReply::Failed { fault } => CheckpointReply::Failed { fault: bounded_fault(fault) },
+    })
 }
 
 /// One connection's place among the links. Dropping it ends the connection.

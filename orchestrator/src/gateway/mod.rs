@@ -1,24 +1,22 @@
 //! The gateway: where machines' tunnels end. It trusts nothing that comes through one.
 
 mod calls;
+mod control;
 mod door;
+mod git;
 mod links;
 mod pace;
 
-use std::{io, mem, sync::Arc};
+use std::{io, sync::Arc};
 
-use berth_protocol::{
-    MachineId, ProjectId,
-    api::Fault,
-    tunnel::{Assignment, Omissions, Status, ToDaemon},
-};
+use berth_protocol::{MachineId, ProjectId, api::Fault, tunnel::Omissions};
 use berth_tunnel::{Incoming, Knock, Tunnel};
 pub use door::{listen_tcp, listen_unix};
 pub use links::{Contact, Links};
 use pace::Pace;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{clock, pusher::Pusher, signals::Signals, store::Store};
+use crate::{pusher::Pusher, signals::Signals, store::Store};
 
 pub struct Gateway {
     pub store: Store,
@@ -73,42 +71,6 @@ impl Gateway {
         self.signals.changed(&caller.project);
         let cause = outcome.err().map(|error| format!("{error:#}"));
         tracing::info!(project = %caller.project, machine = %caller.machine, cause, "machine disconnected");
-    }
-}
-
-impl Caller {
-    /// Tells the machine what it is for, and takes its reports.
-    async fn control(&self, tunnel: &Tunnel, link: &links::Attachment) -> anyhow::Result<()> {
-        let Gateway { store, signals, .. } = &*self.gateway;
-        self.pace.wait().await;
-        let Some(project) = store.project(&self.project).await? else { return Ok(()) };
-        let setup = Some(project.spec.setup).filter(|setup| !setup.is_empty());
-        let mut stream = tunnel.open().await?;
-        stream.send(&ToDaemon::Control).await?;
-        stream.send(&Assignment { env: project.spec.env, setup }).await?;
-
-        let mut recorded = project.saves.omissions;
-        let mut was_busy = false;
-        loop {
-            let status: Status = stream.receive().await?;
-            if mem::replace(&mut was_busy, status.busy) && !status.busy {
-                store.touch(&self.project, clock::now()).await?;
-            }
-            let omissions = status.omissions.map(bounded_omissions);
-            if let Some(omissions) = omissions.filter(|omissions| *omissions != recorded) {
-                store.record_omissions(&self.project, &self.machine, &omissions).await?;
-                recorded = omissions;
-            }
-            link.report(Status {
-                phase: status.phase,
-                busy: status.busy,
-                trouble: status.trouble.map(bounded_fault),
-                save_error: status.save_error.map(bounded_fault),
-                omissions: None,
-            });
-            signals.changed(&self.project);
-            self.pace.wait().await;
-        }
     }
 }
 

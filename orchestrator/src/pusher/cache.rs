@@ -1,12 +1,13 @@
 //! A project's cache repository: bare, disposable, and holding only what git has checked.
 
-use std::path::Path;
+use std::{os::unix::process::ExitStatusExt, path::Path};
 
 use anyhow::Context;
 use berth_protocol::{
     CommitId,
-    history::{AUTHOR, GitState, MAX_STATE_BYTES, STATE_FILE},
+    history::{AUTHOR, GitState, MAX_FILE_BYTES, MAX_STATE_BYTES, STATE_FILE},
 };
+use nix::sys::{resource::Resource, signal::Signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncSeekExt};
 
@@ -14,6 +15,9 @@ use super::git::Git;
 
 /// Each upload arrives as a pack of its own, and git slows down among hundreds.
 const PACKS_BEFORE_REPACK: u32 = 50;
+/// What checking a pack may cost. The first part is enough for a few GiB of zeros.
+const CPU_SECONDS: u64 = 20;
+const CPU_SECONDS_PER_MIB: u64 = 3;
 /// What `git index-pack` says when the fault is in the pack, not in this computer.
 const DAMAGE: &[&str] = &[
     "fsck error",
@@ -32,6 +36,7 @@ const DAMAGE: &[&str] = &[
     "invalid commit",
     "invalid tree",
     "invalid tag",
+    "attempting to allocate",
 ];
 
 /// Dropping it removes it.
@@ -63,23 +68,21 @@ impl Cache {
         Git::new(self.directory.path(), arguments)
     }
 
-    /// Takes in a machine's pack, which is to lead from `parent` to `commit`. The inner error says
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Takes in a machine's pack of `bytes`, which is to lead from `parent` to `commit`. The inner error says
     /// how the pack is damaged; the outer one that it could not be judged.
     pub async fn unpack(
         &mut self,
         pack: impl AsyncRead + Unpin,
+        bytes: u64,
         parent: Option<&CommitId>,
         commit: &CommitId,
     ) -> anyhow::Result<Result<(), String>> {
-        // `--strict` also refuses an object that names a missing one, so the cache is always whole.
-        let outcome = self.git(&["index-pack", "--stdin", "--strict", "--fix-thin"]).run(pack).await?;
-        if !outcome.status.success() {
-            let complaint = outcome.stderr.lines().take(3).collect::<Vec<_>>().join("; ");
-            let complaint = complaint[..complaint.floor_char_boundary(500)].to_owned();
-            return match DAMAGE.iter().any(|sign| outcome.stderr.contains(sign)) {
-                true => Ok(Err(complaint)),
-                false => anyhow::bail!("git index-pack failed ({}): {complaint}", outcome.status),
-            };
+        if let Err(damage) = self.index(pack, bytes).await? {
+            return Ok(Err(damage));
         }
         self.packs += 1;
         if self.packs.is_multiple_of(PACKS_BEFORE_REPACK) {
@@ -94,8 +97,44 @@ impl Cache {
             Some(parent) if !self.reaches(commit, parent).await? => {
                 Err(format!("{commit} does not follow {parent}"))
             }
+            _ if self.brings_large_file(commit, parent).await? => Err("it holds a file over 100 MiB".into()),
             _ => Ok(()),
         })
+    }
+
+    /// Has git check and store the objects of a pack. The errors are those of [`Self::unpack`].
+    pub async fn index(
+        &self,
+        pack: impl AsyncRead + Unpin,
+        bytes: u64,
+    ) -> anyhow::Result<Result<(), String>> {
+        // `--strict` also refuses an object that names a missing one, so the cache is always whole.
+        let git = self.git(&["index-pack", "--stdin", "--strict", "--fix-thin"]);
+        let git = git.env("GIT_ALLOC_LIMIT", (2 * MAX_FILE_BYTES).to_string());
+        let outcome = git
+            .limit(Resource::RLIMIT_CPU, CPU_SECONDS + CPU_SECONDS_PER_MIB * (bytes >> 20))
+            .run(pack)
+            .await?;
+        if outcome.status.signal() == Some(Signal::SIGXCPU as i32) {
+            return Ok(Err("it unpacks to far more than its size".into()));
+        }
+        if !outcome.status.success() {
+            let complaint = outcome.stderr.lines().take(3).collect::<Vec<_>>().join("; ");
+            let complaint = complaint[..complaint.floor_char_boundary(500)].to_owned();
+            return match DAMAGE.iter().any(|sign| outcome.stderr.contains(sign)) {
+                true => Ok(Err(complaint)),
+                false => anyhow::bail!("git index-pack failed ({}): {complaint}", outcome.status),
+            };
+        }
+        Ok(Ok(()))
+    }
+
+    /// Whether `commit` brings a file over the limit that `parent` lacks.
+    async fn brings_large_file(&self, commit: &CommitId, parent: Option<&CommitId>) -> anyhow::Result<bool> {
+        let filter = format!("--filter=blob:limit={}", MAX_FILE_BYTES + 1);
+        let range = parent.map_or(commit.to_string(), |parent| format!("{parent}..{commit}"));
+        let list = ["rev-list", "--quiet", "--objects", &filter, "--filter-print-omitted", &range, "--"];
+        Ok(!self.git(&list).beginning(1).await?.is_empty())
     }
 
     pub async fn has_commits(&self, commits: impl IntoIterator<Item = &CommitId>) -> anyhow::Result<bool> {
@@ -163,6 +202,13 @@ impl Cache {
         whole: &[&CommitId],
         alone: Option<&CommitId>,
     ) -> anyhow::Result<tokio::fs::File> {
+        let mut alone = alone;
+        // Cutting off a commit that is part of the whole would cut the whole short.
+        if let Some(commit) = alone
+            && self.count(commit, whole.iter().copied()).await? == 0
+        {
+            alone = None;
+        }
         let cut = alone.map(|commit| format!("--shallow {commit}\n{commit}\n")).unwrap_or_default();
         let file = tempfile::tempfile_in(self.directory.path())?;
         let git = self.git(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);

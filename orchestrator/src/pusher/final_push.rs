@@ -4,7 +4,8 @@
 
 use berth_protocol::{
     CommitId,
-    history::{AUTOSAVE_BRANCH, GitState, HISTORY_BRANCH, Head, MAIN_BRANCH},
+    history::{GitState, Head, MAIN_BRANCH},
+    tunnel::Chain,
 };
 
 use super::{
@@ -36,14 +37,15 @@ pub async fn deliver(
         return Err(ForgeError::new(Trouble::ContentRefused, detail).into());
     };
     let tips = Tips { checkpoint, history: project.saves.history.pushed.clone() };
+    let (autosave, history) = (project.chain_branch(Chain::Files), project.chain_branch(Chain::History));
     let (branch, commit) = match asked.target {
-        Target::Autosave => (AUTOSAVE_BRANCH.to_owned(), tips.checkpoint.clone()),
+        Target::Autosave => (autosave.clone(), tips.checkpoint.clone()),
         Target::Branch => Workspace::read(cache, project, &tips).await?.land(remote, &branches).await?,
     };
 
     let on_forge = remote.fetch(cache).await?;
-    let mut expected = vec![(branch.as_str(), &commit), (AUTOSAVE_BRANCH, &tips.checkpoint)];
-    expected.extend(tips.history.iter().map(|history| (HISTORY_BRANCH, history)));
+    let mut expected = vec![(&branch, &commit), (&autosave, &tips.checkpoint)];
+    expected.extend(tips.history.iter().map(|tip| (&history, tip)));
     let mut refs = Branches::new();
     for (branch, commit) in expected {
         match on_forge.get(branch) {
@@ -56,7 +58,18 @@ pub async fn deliver(
             }
         };
     }
+    let tips = Tips { checkpoint: as_sealed(cache, project, tips.checkpoint).await?, ..tips };
     Ok(Delivery { id: asked.id, target: asked.target, tips, commit, branch, refs, pushed_at: clock::now() })
+}
+
+/// A forced close cannot seal again, so a join or a stand-in counts as the checkpoint that it names.
+/// Otherwise the receipt would say that work was lost.
+async fn as_sealed(cache: &Cache, project: &Project, pushed: CommitId) -> anyhow::Result<CommitId> {
+    let forced = project.lifecycle.close.as_ref().filter(|close| close.force.is_some());
+    let sealed = forced.and_then(|close| close.sealed.as_ref()).map(|sealed| &sealed.tips.checkpoint);
+    let Some(sealed) = sealed.filter(|sealed| **sealed != pushed) else { return Ok(pushed) };
+    let named = cache.git(&["log", "-1", "--format=%P %B", pushed.as_str(), "--"]).text(&[]).await?;
+    Ok(if named.contains(sealed.as_str()) { sealed.clone() } else { pushed })
 }
 
 /// A checkpoint's files, with the refs that were recorded beside them.
@@ -84,9 +97,12 @@ impl<'a> Workspace<'a> {
             Some(history) => cache.state(history).await?,
             None => None,
         };
-        let state = match recorded {
-            Some(state) => state,
-            None => GitState::on_branch(MAIN_BRANCH, chains::root(cache, project).await?),
+        let state = match (recorded, &project.saves.delivery) {
+            (Some(state), _) => state,
+            (None, Some(last)) if cache.has_commits([&last.commit]).await? => {
+                GitState::on_branch(&last.branch, last.commit.clone())
+            }
+            (None, _) => GitState::on_branch(MAIN_BRANCH, chains::root(cache, project).await?),
         };
         Ok(Self { cache, project, tree, time, history: tips.history.clone(), state })
     }
@@ -94,9 +110,7 @@ impl<'a> Workspace<'a> {
     /// The branch that is checked out, if it is one that Berth may move.
     pub fn branch(&self) -> Option<&str> {
         match &self.state.head {
-            Head::Branch(name) if !self.state.unfinished && name.split('/').next() != Some("berth") => {
-                Some(name)
-            }
+            Head::Branch(name) if !self.state.unfinished && self.project.may_move(name) => Some(name),
             _ => None,
         }
     }
@@ -146,7 +160,16 @@ impl<'a> Workspace<'a> {
                 Err(refusal) => return Err(refusal.into()),
             }
         }
-        let branch = format!("berth/closed-{}", &work.as_str()[..12]);
+        // An earlier close may have made this branch, and the owner have moved it since.
+        let name = format!("berth/closed-{}", &work.as_str()[..12]);
+        let (mut branch, mut number) = (name.clone(), 1);
+        while let Some(tip) = branches.get(&branch) {
+            if self.cache.reaches(tip, &work).await? {
+                return Ok((branch, work));
+            }
+            number += 1;
+            branch = format!("{name}-{number}");
+        }
         remote.push(self.cache, &branch, &work).await??;
         Ok((branch, work))
     }

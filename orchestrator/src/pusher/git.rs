@@ -1,7 +1,9 @@
 //! Running git on what machines sent: with a clean environment, and bounded memory, time and output.
 
 use std::{
-    env, io,
+    env,
+    ffi::OsStr,
+    io,
     path::Path,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -78,20 +80,34 @@ impl Git {
             ("GIT_CONFIG_GLOBAL", "/dev/null"),
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_LITERAL_PATHSPECS", "1"),
             ("GIT_ALLOW_PROTOCOL", "file:http:https"),
         ]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        #[allow(unsafe_code)]
-        // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
+        let git = Self { command, name: format!("git {}", arguments.first().unwrap_or(&"")), settings: 0 };
+        CONFIG
+            .iter()
+            .fold(git.limit(Resource::RLIMIT_DATA, MEMORY_LIMIT), |git, (key, value)| git.config(key, value))
+    }
+
+    /// The hard limit is one higher, so that a run which uses up its CPU time ends in SIGXCPU.
+    #[allow(unsafe_code)]
+    pub fn limit(mut self, resource: Resource, limit: u64) -> Self {
+        // SAFETY: between fork and exec the closure makes system calls, and neither allocates nor locks.
         unsafe {
-            command.pre_exec(|| {
-                // It fails only if the limit is lower already.
-                let _ = setrlimit(Resource::RLIMIT_DATA, MEMORY_LIMIT, MEMORY_LIMIT);
+            self.command.pre_exec(move || {
+                // These fail only if a limit is lower already.
+                let _ = setrlimit(resource, limit, limit + 1);
+                let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
                 Ok(())
             });
         }
-        let git = Self { command, name: format!("git {}", arguments.first().unwrap_or(&"")), settings: 0 };
-        CONFIG.iter().fold(git, |git, (key, value)| git.config(key, value))
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
     }
 
     /// Sets it through the environment, which unlike the arguments is hidden from other users.
@@ -116,6 +132,15 @@ impl Git {
             bail!("{name} failed ({}): {}", outcome.status, outcome.stderr.trim());
         }
         Ok(String::from_utf8_lossy(&outcome.stdout).trim_end().to_owned())
+    }
+
+    /// The first `limit` bytes that it prints. It is stopped there, and its status is ignored.
+    pub async fn beginning(mut self, limit: u64) -> anyhow::Result<Vec<u8>> {
+        let mut child =
+            self.command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot run git")?;
+        let (mut bytes, stdout) = (Vec::new(), child.stdout.take().context("git has no output")?);
+        tokio::time::timeout(TIME_LIMIT, stdout.take(limit).read_to_end(&mut bytes)).await??;
+        Ok(bytes)
     }
 
     /// For a command that answers a question by exiting with 0 or 1.

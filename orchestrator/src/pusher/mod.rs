@@ -3,12 +3,17 @@
 
 mod cache;
 mod chains;
+mod checkpoints;
 mod final_push;
 mod git;
 mod naming;
+mod origin;
+mod rebuild;
+mod relocate;
 mod remote;
 mod restore;
 mod schedule;
+mod source;
 
 use std::{
     collections::HashMap,
@@ -21,14 +26,15 @@ use berth_protocol::{
     ProjectId,
     api::{Fault, ProjectState},
 };
-use chains::{Bench, CHECKPOINT_REFUSED};
+use chains::{Bench, CHECKPOINT_REFUSED, Pushed};
 use jiff::Timestamp;
+pub use origin::Visit;
 use remote::Remote;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
-    clock,
-    forge::{Forge, ForgeError, Trouble},
+    clock, crash,
+    forge::{Forge, ForgeError, Repository, Trouble},
     project::{Project, PushTrouble},
     random,
     signals::Signals,
@@ -38,6 +44,7 @@ use crate::{
 /// How many packs are checked or made at once. Talking to the forge is not limited, so that a
 /// project whose pushes hang holds up no other.
 const HEAVY_RUNS: usize = 4;
+const HOPELESS_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct Pusher {
     store: Store,
@@ -46,8 +53,16 @@ pub struct Pusher {
     interval: Duration,
     /// This process's own, so that a git which a killed one left running cannot write into it.
     caches: PathBuf,
-    benches: std::sync::Mutex<HashMap<ProjectId, Arc<Mutex<Option<Bench>>>>>,
+    desks: std::sync::Mutex<HashMap<ProjectId, Desk>>,
     heavy_runs: Semaphore,
+}
+
+/// What the pusher holds for one project.
+#[derive(Clone, Default)]
+struct Desk {
+    bench: Arc<Mutex<Option<Bench>>>,
+    gate: Arc<Mutex<()>>,
+    origin: Arc<origin::Origin>,
 }
 
 /// Why a push or a restore did not happen.
@@ -81,7 +96,7 @@ impl Pusher {
             signals,
             interval,
             caches,
-            benches: Default::default(),
+            desks: Default::default(),
             heavy_runs: Semaphore::new(HEAVY_RUNS),
         }
     }
@@ -92,6 +107,7 @@ impl Pusher {
             self.clear_bench(id);
             return Ok(None);
         };
+        self.expire_refusals(&project).await?;
         let hurry = project.saves.unpushed() && self.store.in_a_hurry(id).await?;
         let began_at = clock::now();
         match schedule::due_at(&project, hurry, self.interval) {
@@ -120,47 +136,61 @@ impl Pusher {
 
     async fn push(&self, project: &Project) -> Result<(), Failure> {
         let remote = self.remote(project).await?;
-        let name = &remote.repository.full_name;
-        if !remote.repository.private {
-            let detail = format!("{name} is public, so nothing is pushed to it. Make it private again.");
-            return Err(ForgeError::new(Trouble::Public, detail).into());
-        }
-        if remote.repository.archived {
-            let detail = format!("{name} is archived, so nothing can be pushed to it. Unarchive it.");
-            return Err(ForgeError::new(Trouble::Archived, detail).into());
-        }
+        remote::check_writable(&remote.repository)?;
         let asked_before = project.undelivered();
         self.at_bench(&project.id, async |bench| {
-            let (project, branches) = self.push_chains(bench, &project.id, &remote).await?;
+            let Pushed { project, branches, history } = self.push_chains(bench, &project.id, &remote).await?;
+            // A history that the forge refuses holds up only a close that is not forced.
+            let forced = project.lifecycle.close.as_ref().is_some_and(|close| close.force.is_some());
+            let refused =
+                matches!(&history, Err(Failure::Forge(error)) if error.trouble == Trouble::ContentRefused);
             // A request that came during the push may be for more than was pushed, and gets its own.
-            if let Some(asked) = project.undelivered().filter(|asked| Some(*asked) == asked_before) {
+            if let Some(asked) = project.undelivered().filter(|asked| Some(*asked) == asked_before)
+                && (history.is_ok() || (forced && refused))
+            {
                 let delivery = final_push::deliver(&bench.cache, &remote, &project, asked, branches).await?;
-                self.store.record_delivery(&project.id, &delivery).await?;
+                crash::step("recording a final push", self.store.record_delivery(&project.id, &delivery))
+                    .await?;
                 tracing::info!(project = %project.id, commit = %delivery.commit, "final push confirmed");
             }
-            Ok(())
+            history
         })
         .await
     }
 
-    /// The project's repository as it is now, which is created if there is none.
+    /// The project's repository as it is now, which is created or found if it has none.
     async fn remote(&self, project: &Project) -> Result<Remote, Failure> {
         let known = match project.saves.repository.clone() {
             Some(known) => known,
             None => {
-                let marker = naming::marker(self.store.installation(), &project.id);
-                let created = self.forge.create(&naming::repository(project), &marker).await?;
-                self.store.record_repository(&project.id, &created).await?;
-                self.signals.changed(&project.id);
-                created
+                let first = match &project.spec.source {
+                    Some(source) => self.forge.find(&source.full_name).await?,
+                    None => self.create_repository(project, 0).await?,
+                };
+                self.record_repository(project, &first).await?;
+                first
             }
         };
         let repository = self.forge.inspect(&known).await?;
         if repository != known {
-            self.store.record_repository(&project.id, &repository).await?;
-            self.signals.changed(&project.id);
+            self.record_repository(project, &repository).await?;
         }
         Ok(Remote { credential: self.forge.credential(&repository).await?, repository })
+    }
+
+    /// The one that the project has after this many moves.
+    async fn create_repository(&self, project: &Project, relocations: i64) -> Result<Repository, ForgeError> {
+        let (name, marker) = (
+            naming::repository(project, relocations),
+            naming::marker(self.store.installation(), &project.id),
+        );
+        crash::step("creating a repository", self.forge.create(&name, &marker)).await
+    }
+
+    async fn record_repository(&self, project: &Project, repository: &Repository) -> anyhow::Result<()> {
+        crash::step("recording a repository", self.store.record_repository(project, repository)).await?;
+        self.signals.changed(&project.id);
+        Ok(())
     }
 
     /// Records that pushing fails, or no longer does, and logs the change.
@@ -172,7 +202,13 @@ impl Pusher {
             Some(_) if code(&trouble) == code(&project.saves.trouble) => {}
             Some(PushTrouble { fault, .. }) => tracing::warn!(project = %project.id, %fault, "cannot push"),
         }
-        self.store.record_trouble(&project.id, trouble.as_ref()).await
+        self.store.record_trouble(project, trouble.as_ref()).await
+    }
+
+    /// Held to append to the project's outbox. The pusher takes it while it rebuilds a chain, which a
+    /// writer that never pauses would otherwise always outrun.
+    pub fn gate(&self, project: &ProjectId) -> Arc<Mutex<()>> {
+        self.desks().entry(project.clone()).or_default().gate.clone()
     }
 
     /// Runs `work` alone with the project's cache, which is made if there is none.
@@ -181,7 +217,7 @@ impl Pusher {
         project: &ProjectId,
         work: impl AsyncFnOnce(&mut Bench) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let slot = self.benches().entry(project.clone()).or_default().clone();
+        let slot = self.desks().entry(project.clone()).or_default().bench.clone();
         let mut slot = slot.lock().await;
         // It is out of its slot meanwhile, so that work which is cancelled leaves no stale lock.
         let mut bench = match slot.take() {
@@ -189,20 +225,20 @@ impl Pusher {
             None => Bench::new(&self.caches).await?,
         };
         let outcome = work(&mut bench).await;
-        if !matches!(outcome, Err(Failure::Internal(_))) {
+        if !matches!(outcome, Err(Failure::Internal(_))) && !bench.is_worn() {
             *slot = Some(bench);
         }
         outcome
     }
 
     fn clear_bench(&self, project: &ProjectId) {
-        if let Some(bench) = self.benches().remove(project) {
-            tokio::task::spawn_blocking(move || drop(bench));
+        if let Some(desk) = self.desks().remove(project) {
+            tokio::task::spawn_blocking(move || drop(desk));
         }
     }
 
-    fn benches(&self) -> std::sync::MutexGuard<'_, HashMap<ProjectId, Arc<Mutex<Option<Bench>>>>> {
-        self.benches.lock().unwrap_or_else(PoisonError::into_inner)
+    fn desks(&self) -> std::sync::MutexGuard<'_, HashMap<ProjectId, Desk>> {
+        self.desks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -211,7 +247,12 @@ impl Failure {
         let now = clock::now();
         let since = project.saves.trouble.as_ref().map_or(tried_at, |earlier| earlier.since);
         let fault = self.fault(&project.id);
-        let retry_at = fault.retry_at.max(Some(clock::next_try(since, now)));
+        // Only a new machine can change what a closed project has to push, unless the attempt was cut short.
+        let hopeless = fault.code == Trouble::ContentRefused.code()
+            && fault.retry_at.is_none()
+            && project.lifecycle.state == ProjectState::Closed;
+        let next_try = if hopeless { clock::after(now, HOPELESS_PAUSE) } else { clock::next_try(since, now) };
+        let retry_at = fault.retry_at.max(Some(next_try));
         PushTrouble { fault: Fault { retry_at, ..fault }, since, tried_at }
     }
 

@@ -7,8 +7,9 @@ use crate::project::Project;
 const LONGEST_SLUG: usize = 60;
 
 /// Made only of what never changes, so that a retry asks for the same repository.
-pub fn repository(project: &Project) -> String {
-    name(&project.canvas_id, &project.id)
+pub fn repository(project: &Project, relocations: i64) -> String {
+    let name = name(&project.canvas_id, &project.id);
+    if relocations == 0 { name } else { format!("{name}-{}", relocations + 1) }
 }
 
 /// The repository's description.

@@ -7,7 +7,10 @@ use berth_protocol::CommitId;
 use secrecy::ExposeSecret;
 
 use super::{Failure, cache::Cache, git::Git, git::Outcome};
-use crate::forge::{Credential, ForgeError, Repository, refusal};
+use crate::{
+    crash,
+    forge::{Credential, ForgeError, Repository, Trouble, refusal},
+};
 
 /// Where the cache keeps the forge's branches.
 const MIRROR: &str = "refs/forge/";
@@ -37,13 +40,27 @@ impl Remote {
         if !outcome.status.success() {
             return Err(classify(&outcome).into());
         }
-        let listing =
-            cache.git(&["for-each-ref", "--format=%(objectname) %(refname)", MIRROR]).text(&[]).await?;
-        let branches = listing.lines().filter_map(|line| {
-            let (commit, name) = line.split_once(' ')?;
-            Some((name.strip_prefix(MIRROR)?.to_owned(), commit.parse().ok()?))
-        });
-        Ok(branches.collect())
+        Ok(cache.mirrored().await?)
+    }
+
+    /// Runs `fetch` or `push` for refs that are not branches.
+    pub async fn exchange(&self, cache: &Cache, command: &str, refspec: &str) -> Result<(), Failure> {
+        let arguments = [command, "--quiet", "--", &self.repository.clone_url, refspec];
+        let outcome = self.git(cache, &arguments).run(&[][..]).await?;
+        if outcome.status.success() { Ok(()) } else { Err(classify(&outcome).into()) }
+    }
+
+    /// The branch that a plain clone shows, if there is one.
+    pub async fn default_branch(&self, cache: &Cache) -> Result<Option<String>, Failure> {
+        let question = ["ls-remote", "--symref", "--", &self.repository.clone_url, "HEAD"];
+        let outcome = self.git(cache, &question).run(&[][..]).await?;
+        if !outcome.status.success() {
+            return Err(classify(&outcome).into());
+        }
+        let listing = String::from_utf8_lossy(&outcome.stdout);
+        let name =
+            listing.lines().find_map(|line| line.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
+        Ok(name.map(str::to_owned))
     }
 
     /// Creates the branch at `commit`, or fast-forwards it to there.
@@ -53,8 +70,20 @@ impl Remote {
         branch: &str,
         commit: &CommitId,
     ) -> anyhow::Result<Result<(), Refusal>> {
-        let (url, update) = (&self.repository.clone_url, format!("{commit}:refs/heads/{branch}"));
-        let outcome = self.git(cache, &["push", "--porcelain", "--", url, &update]).run(&[][..]).await?;
+        self.push_all(cache, &[(branch, commit)]).await
+    }
+
+    /// [`Self::push`] for several branches at once. Some may land although others are refused.
+    pub async fn push_all(
+        &self,
+        cache: &Cache,
+        branches: &[(&str, &CommitId)],
+    ) -> anyhow::Result<Result<(), Refusal>> {
+        let updates: Vec<_> =
+            branches.iter().map(|(branch, commit)| format!("{commit}:refs/heads/{branch}")).collect();
+        let mut push = vec!["push", "--porcelain", "--", &self.repository.clone_url];
+        push.extend(updates.iter().map(String::as_str));
+        let outcome = crash::step("pushing", self.git(cache, &push).run(&[][..])).await?;
         if outcome.status.success() {
             return Ok(Ok(()));
         }
@@ -63,12 +92,39 @@ impl Remote {
         Ok(Err(Refusal { error: classify(&outcome), of_the_branch }))
     }
 
-    fn git(&self, cache: &Cache, arguments: &[&str]) -> Git {
+    pub fn git(&self, cache: &Cache, arguments: &[&str]) -> Git {
         let git = cache.git(arguments);
         let Some(Credential { user, password }) = &self.credential else { return git };
         let basic = STANDARD.encode(format!("{user}:{}", password.expose_secret()));
         git.config("http.extraHeader", &format!("Authorization: Basic {basic}"))
     }
+}
+
+impl Cache {
+    /// The forge's branches as they were last fetched.
+    pub async fn mirrored(&self) -> anyhow::Result<Branches> {
+        let listing =
+            self.git(&["for-each-ref", "--format=%(objectname) %(refname)", MIRROR]).text(&[]).await?;
+        let branches = listing.lines().filter_map(|line| {
+            let (commit, name) = line.split_once(' ')?;
+            Some((name.strip_prefix(MIRROR)?.to_owned(), commit.parse().ok()?))
+        });
+        Ok(branches.collect())
+    }
+}
+
+/// Fails unless work may be pushed to the repository.
+pub fn check_writable(repository: &Repository) -> Result<(), ForgeError> {
+    let name = &repository.full_name;
+    if !repository.private {
+        let detail = format!("{name} is public, so nothing is pushed to it. Make it private.");
+        return Err(ForgeError::new(Trouble::Public, detail));
+    }
+    if repository.archived {
+        let detail = format!("{name} is archived, so nothing can be pushed to it. Unarchive it.");
+        return Err(ForgeError::new(Trouble::Archived, detail));
+    }
+    Ok(())
 }
 
 impl From<Refusal> for Failure {
@@ -77,6 +133,6 @@ impl From<Refusal> for Failure {
     }
 }
 
-fn classify(outcome: &Outcome) -> ForgeError {
+pub fn classify(outcome: &Outcome) -> ForgeError {
     refusal::classify(&format!("{}\n{}", outcome.stderr, String::from_utf8_lossy(&outcome.stdout)))
 }

@@ -4,7 +4,7 @@ use berth_protocol::{
     MachineId, ProjectId,
     api::Fault,
     history::{GitState, MAIN_BRANCH},
-    tunnel::Restore,
+    tunnel::{Chain, Restore},
 };
 use tokio::fs::File;
 
@@ -13,9 +13,13 @@ use super::{
     cache::Cache,
     chains::{self, Bench, CHAINS},
     final_push::Workspace,
-    remote::{Branches, Remote},
+    origin,
+    remote::Branches,
 };
-use crate::project::{Project, Tips};
+use crate::{
+    project::{Project, Tips},
+    store::Adoption,
+};
 
 impl Pusher {
     /// What the project's live machine is to start with, and the pack that holds it.
@@ -31,48 +35,104 @@ impl Pusher {
                 "This is no longer the project's machine.",
             )));
         }
-        if CHAINS.iter().all(|&chain| project.saves.chain(chain).tip.is_none()) {
+        let saves = &project.saves;
+        let untouched =
+            CHAINS.iter().all(|&chain| saves.chain(chain).tip.is_none()) && saves.delivery.is_none();
+        if untouched && (project.spec.source.is_none() || project.used_machine().is_some()) {
             // With a cache of its own, a new project need not queue behind a push that hangs.
             return Ok(self.begin(&Cache::create(&self.caches).await?, &project).await?);
         }
         self.at_bench(id, async |bench| {
-            let project = self.read(id).await?;
+            let mut project = self.read(id).await?;
+            let mut branches = Branches::new();
             // Until something has been pushed, the outbox has it all.
-            let remote = match CHAINS.iter().any(|&chain| project.saves.chain(chain).pushed.is_some()) {
-                true => Some(self.remote(&project).await?),
-                false => None,
-            };
-            self.resume(bench, &project, remote).await
+            let pushed = CHAINS.iter().any(|&chain| project.saves.chain(chain).pushed.is_some());
+            // A machine that only catches up with a chain must be able to do so in an outage.
+            let mut at_hand = project.used_machine().is_some();
+            for chain in CHAINS {
+                at_hand &= chains::has_pushed(&bench.cache, &project, chain).await?;
+            }
+            if !at_hand && (pushed || project.saves.delivery.is_some() || project.spec.source.is_some()) {
+                let remote = self.remote(&project).await?;
+                let (new, saves) = (project.used_machine().is_none(), &project.saves);
+                if new
+                    && project.spec.source.is_some()
+                    && saves.files.tip.is_none()
+                    && saves.delivery.is_none()
+                {
+                    self.seed(&bench.cache, &project, &remote).await?;
+                }
+                branches = remote.fetch(&bench.cache).await?;
+                if new {
+                    self.follow_forge(&bench.cache, &self.read(id).await?, &branches).await?;
+                }
+                project = self.read(id).await?;
+            }
+            self.resume(bench, &project, &branches).await
         })
         .await
+    }
+
+    /// Where a chain has nothing in the outbox, the forge knows best. It is ahead of a store that was
+    /// restored from a backup, and lacks a branch that the owner has tidied away after a close.
+    async fn follow_forge(
+        &self,
+        cache: &Cache,
+        project: &Project,
+        branches: &Branches,
+    ) -> anyhow::Result<()> {
+        for chain in CHAINS {
+            let progress = project.saves.chain(chain);
+            let from = progress.tip.as_ref();
+            let Some(ours) = from.filter(|_| progress.tip == progress.pushed) else { continue };
+            let to = match (branches.get(&project.chain_branch(chain)), &project.saves.delivery) {
+                (Some(theirs), _) if theirs == ours => continue,
+                // What someone else pushed there must not cost the agents their branches.
+                (Some(theirs), _) if chain == Chain::History && cache.state(theirs).await?.is_none() => {
+                    continue;
+                }
+                (Some(theirs), _)
+                    if cache.has_commits([ours]).await? && cache.reaches(theirs, ours).await? =>
+                {
+                    Some(theirs)
+                }
+                (None, Some(last))
+                    if Some(&last.tips) == project.saves.tips().as_ref()
+                        && cache.has_commits([&last.commit]).await? =>
+                {
+                    None
+                }
+                _ => continue,
+            };
+            self.adopt(project, Adoption { chain, from, to, holder: None }).await?;
+        }
+        Ok(())
     }
 
     async fn begin(&self, cache: &Cache, project: &Project) -> anyhow::Result<(Restore, File)> {
         let root = chains::root(cache, project).await?;
         let pack = cache.pack(&[&root], None).await?;
         let state = GitState::on_branch(MAIN_BRANCH, root.clone());
-        Ok((Restore { checkpoint: None, history: None, files: root, state }, pack))
+        let tracking = state.branches.clone();
+        Ok((Restore { checkpoint: None, history: None, files: root, state, tracking }, pack))
     }
 
     async fn resume(
         &self,
         bench: &mut Bench,
         project: &Project,
-        remote: Option<Remote>,
+        branches: &Branches,
     ) -> Result<(Restore, File), Failure> {
-        let branches = match remote {
-            Some(remote) => remote.fetch(&bench.cache).await?,
-            None => Branches::new(),
-        };
         let mut tips = [None, None];
         for (chain, tip) in CHAINS.into_iter().zip(&mut tips) {
             let (last, _) = self.unpack(bench, project, chain).await?;
-            *tip = last.map(|entry| entry.commit).or(project.saves.chain(chain).pushed.clone());
+            *tip = chains::end(project, chain, last.as_ref());
         }
         let ([checkpoint, history], cache) = (tips, &bench.cache);
-        let mut files = match &checkpoint {
-            Some(checkpoint) => checkpoint.clone(),
-            None => chains::root(cache, project).await?,
+        let mut files = match (&checkpoint, &project.saves.delivery) {
+            (Some(checkpoint), _) => checkpoint.clone(),
+            (None, Some(last)) if project.used_machine().is_none() => last.commit.clone(),
+            (None, _) => chains::root(cache, project).await?,
         };
 
         let workspace =
@@ -86,10 +146,11 @@ impl Pusher {
             files = tip.clone();
         }
 
+        let tracking = origin::tracking(cache, project, &state, branches).await?;
         let mut whole: Vec<_> = state.commits().chain(&history).collect();
         whole.extend(Some(&files).filter(|files| checkpoint.as_ref() != Some(files)));
         let _turn = self.heavy_runs.acquire().await.map_err(anyhow::Error::from)?;
         let pack = cache.pack(&whole, checkpoint.as_ref()).await?;
-        Ok((Restore { checkpoint, history, files, state }, pack))
+        Ok((Restore { checkpoint, history, files, state, tracking }, pack))
     }
 }

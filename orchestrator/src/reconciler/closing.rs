@@ -20,6 +20,8 @@ use crate::{
 
 /// Each attempt to close stops what runs in the machine, so they must not come thick and fast.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// How often one attempt to close takes a new last checkpoint because the one before was refused.
+const MOST_RESEALS: u32 = 5;
 
 pub(super) fn closing(situation: Situation) -> Step {
     let project = situation.project;
@@ -42,8 +44,14 @@ pub(super) fn closing(situation: Situation) -> Step {
             Some(sealed) if close.force.is_none() && sealed.omissions.blocking().next().is_some() => {
                 return block(project, Obstacle::Omissions, omitted(&sealed.omissions), situation.now);
             }
-            // The outbox no longer holds what was sealed: the pusher found it damaged.
+            // The pusher has put something else in the place of what was sealed.
             Some(sealed) if project.saves.tips().as_ref() != Some(&sealed.tips) => {
+                if close.reseals < MOST_RESEALS {
+                    return Step::Record(with(
+                        project,
+                        Close { sealed: None, final_push: None, reseals: close.reseals + 1, ..close },
+                    ));
+                }
                 let detail =
                     "The machine's last checkpoint did not reach the outbox whole. The close tries again.";
                 return block(
@@ -56,7 +64,7 @@ pub(super) fn closing(situation: Situation) -> Step {
             Some(_) => {}
         }
     }
-    if close.force.is_some() || project.saves.tips().is_none() {
+    if close.force.is_some() || project.saves.tips().is_none() || crate::crash::skips_final_push() {
         return release(situation, asking_for_push(situation, close, Target::Branch));
     }
     push(situation, close)
@@ -207,7 +215,7 @@ fn finish(situation: Situation, mut close: Close) -> Step {
         release.destroyed_at = Some(now);
     }
     let cause = close.cause.clone();
-    Step::Record(with(project, close).entering(ProjectState::Closed, cause, now))
+    Step::Finish(with(project, close).entering(ProjectState::Closed, cause, now))
 }
 
 /// The machine becomes usable again, so its seal no longer holds.
@@ -218,7 +226,7 @@ fn block(project: &Project, by: Obstacle, reason: Fault, now: Timestamp) -> Step
     let blocked = Some(Blocked { by, first_at, times: times.saturating_add(1) });
     // The pusher keeps trying the final push, whose success is how a forge is seen to be back.
     let final_push = close.final_push.clone().filter(|_| by == Obstacle::Forge);
-    let close = Close { sealed: None, final_push, blocked, ..close };
+    let close = Close { sealed: None, reseals: 0, final_push, blocked, ..close };
     Step::Record(with(project, close).entering(ProjectState::Blocked, Some(reason), now))
 }
 

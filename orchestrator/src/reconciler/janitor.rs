@@ -1,28 +1,36 @@
 //! Destroying machines, and the round that picks up whatever a signal did not.
 //!
 //! A machine is destroyed only if the store says that it is retired. One that the store does not
-//! know may hold work that a restored database has forgotten, so it is left alone.
+//! know may hold work that a restored database has forgotten, so it is left alone, unless
+//! it has no disk.
 
 use std::time::Duration;
 
 use berth_protocol::MachineId;
 
 use super::Reconciler;
-use crate::{clock, store::MachineState};
+use crate::{clock, crash, runtime::Observed, store::MachineState};
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Reconciler {
     pub async fn destroy(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
         let record = self.store.machine(machine).await?;
-        let Some(record) = record.filter(|record| record.state != MachineState::Live) else {
-            return Ok(None);
+        let disposable = match &record {
+            Some(record) => record.state != MachineState::Live,
+            None => self.runtime.observe(machine).await == Observed::Gone,
         };
-        self.runtime.destroy(machine).await?;
+        if !disposable {
+            return Ok(None);
+        }
+        crash::step("destroying a machine", self.runtime.destroy(machine)).await?;
         self.links.forget(machine);
-        self.store.record_destroyed(machine, clock::now()).await?;
-        self.signals.changed(&record.project);
-        tracing::info!(project = %record.project, %machine, "machine destroyed");
+        if let Some(record) = record {
+            crash::step("recording a destroyed machine", self.store.record_destroyed(machine, clock::now()))
+                .await?;
+            self.signals.changed(&record.project);
+        }
+        tracing::info!(%machine, "machine destroyed");
         Ok(None)
     }
 
@@ -58,6 +66,9 @@ impl Reconciler {
                 // A slow create can land after the destroy that was meant to undo it.
                 Some(record) if record.state == MachineState::Destroyed => self.signals.retired(&machine),
                 Some(_) => {}
+                None if self.runtime.observe(&machine).await == Observed::Gone => {
+                    self.signals.retired(&machine)
+                }
                 None => tracing::warn!(%machine, "the store does not know this machine, so it is left alone"),
             }
         }

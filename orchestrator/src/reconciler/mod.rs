@@ -7,7 +7,7 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use berth_protocol::{MachineId, ProjectId, api::Fault, api::ProjectState, tunnel::CheckpointReply};
@@ -17,9 +17,10 @@ use secrecy::SecretString;
 use crate::{
     clock,
     config::Limits,
+    crash,
     gateway::Links,
     lifecycle::Lifecycle,
-    project::Project,
+    project::{Project, Spec},
     random,
     runtime::{Observed, Runtime, RuntimeError},
     signals::Signals,
@@ -62,6 +63,11 @@ impl Reconciler {
             let change = match step {
                 Step::Wait(until) => return Ok(until.map(|until| clock::between(clock::now(), until))),
                 Step::Record(lifecycle) => lifecycle.into(),
+                Step::Finish(lifecycle) => {
+                    let spec =
+                        Spec { credentials: project.spec.credentials.persisting(), ..project.spec.clone() };
+                    Change { spec: Some(spec), ..lifecycle.into() }
+                }
                 Step::RecordIfIdle(lifecycle) => Change { unless_active: true, ..lifecycle.into() },
                 Step::Admit(lifecycle) => Change { machine: MachineChange::Start, ..lifecycle.into() },
                 Step::Retire(lifecycle) => Change { machine: MachineChange::Retire, ..lifecycle.into() },
@@ -85,7 +91,8 @@ impl Reconciler {
 
     /// Says whether the project was still as it had been seen.
     async fn record(&self, project: &Project, change: &Change) -> anyhow::Result<bool> {
-        let recorded = self.store.change(project, change, clock::now()).await?;
+        let recorded =
+            crash::step(Recording(change), self.store.change(project, change, clock::now())).await?;
         self.signals.changed(&project.id);
         if !recorded {
             return Ok(false);
@@ -114,7 +121,9 @@ impl Reconciler {
         if !self.record(project, &Change { machine, ..lifecycle.into() }).await? {
             return Ok(Step::Wait(None));
         }
-        let Err(error) = self.runtime.create(&id, &key).await else { return Ok(Step::Wait(None)) };
+        let Err(error) = crash::step("creating a machine", self.runtime.create(&id, &key)).await else {
+            return Ok(Step::Wait(None));
+        };
         tracing::warn!(project = %project.id, machine = %id, %error, "cannot create a machine");
         *project = self.store.project(&project.id).await?.context("the project is gone")?;
         // The error may have hidden a success, but until it is admitted the machine holds no work.
@@ -148,7 +157,7 @@ impl Reconciler {
         let failed =
             |detail: String| CheckpointReply::Failed { fault: Fault::new("checkpoint_failed", detail) };
         let reply = tokio::select! {
-            reply = sealing => match reply {
+            reply = crash::step("sealing", sealing) => match reply {
                 Ok(Ok(reply)) => reply,
                 Ok(Err(error)) => failed(format!("The machine broke off its last checkpoint: {error}.")),
                 Err(_) => failed("The machine did not finish its last checkpoint in 30 minutes.".into()),
@@ -168,6 +177,24 @@ impl Reconciler {
             watch.next().await;
         }
         Ok(())
+    }
+}
+
+/// Names a write by the furthest step of the project's life that it holds.
+struct Recording<'a>(&'a Change);
+
+impl fmt::Display for Recording<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Change { lifecycle, machine, .. } = self.0;
+        let what = match (machine, &lifecycle.close) {
+            (MachineChange::Add { .. }, _) => "a new machine",
+            (_, Some(close)) if close.release.is_some() => "a receipt",
+            (MachineChange::Retire, _) => "a retired machine",
+            (_, Some(close)) if close.final_push.is_some() => "a wanted final push",
+            (_, Some(close)) if close.sealed.is_some() => "a seal",
+            _ => "the state",
+        };
+        write!(f, "recording {what} in {}", lifecycle.state)
     }
 }
 

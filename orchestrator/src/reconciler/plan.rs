@@ -48,6 +48,8 @@ pub enum Step {
     Admit(Lifecycle),
     /// Record it, and give the machine up to be destroyed.
     Retire(Lifecycle),
+    /// Record it, and forget the credentials that last only until the close.
+    Finish(Lifecycle),
     /// Record it with a new machine, and then create that.
     Launch(Lifecycle),
     /// Start the stopped machine again, with its files.

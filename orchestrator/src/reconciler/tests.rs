@@ -127,7 +127,7 @@ impl World {
                 self.observed = Observed::Up;
                 return true;
             }
-            Step::Record(lifecycle) | Step::RecordIfIdle(lifecycle) => lifecycle,
+            Step::Record(lifecycle) | Step::Finish(lifecycle) | Step::RecordIfIdle(lifecycle) => lifecycle,
             Step::Admit(lifecycle) => {
                 self.project.machine.as_mut().unwrap().started_at = Some(self.now);
                 self.project.active_at = self.now;

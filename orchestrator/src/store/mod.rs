@@ -3,6 +3,7 @@
 
 mod cipher;
 mod idempotency;
+mod kept;
 mod machines;
 mod outbox;
 mod projects;
@@ -15,7 +16,7 @@ use anyhow::{Context, bail};
 use cipher::Cipher;
 pub use idempotency::Remembered;
 pub use machines::{MachineRecord, MachineState};
-pub use outbox::{CHUNK_BYTES, Entry, Offer};
+pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
 pub use projects::{Change, Cursor, Filter, MachineChange};
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::{

@@ -31,6 +31,16 @@ pub struct Entry {
     pub bytes: u64,
 }
 
+/// A move of a chain's end that no machine asked for.
+pub struct Adoption<'a> {
+    pub chain: Chain,
+    pub from: Option<&'a CommitId>,
+    /// A commit that the forge has confirmed, or nothing if the chain is to begin again.
+    pub to: Option<&'a CommitId>,
+    /// The machine that has whatever `from` holds and `to` lacks.
+    pub holder: Option<&'a MachineId>,
+}
+
 /// What became of a machine's offer of an upload.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Offer {
@@ -218,7 +228,7 @@ impl Store {
         let delete = "DELETE FROM outbox WHERE project_id = $1 AND chain = $2 AND position >= $3";
         let Some(mut transaction) = self.cut(project, chain, entry, delete).await? else { return Ok(()) };
         sqlx::query(
-            "UPDATE chains SET tip = $3, (tip_at, tip_upload) =
+            "UPDATE chains SET moves = moves + 1, tip = $3, (tip_at, tip_upload) =
                  (SELECT COALESCE(max(o.created_at), chains.pushed_at), COALESCE(max(o.position), chains.pushed_upload)
                   FROM outbox o WHERE o.project_id = $1 AND o.chain = $2 AND o.position IS NOT NULL)
              WHERE project_id = $1 AND chain = $2",
@@ -229,6 +239,28 @@ impl Store {
         .execute(&mut *transaction)
         .await?;
         Ok(transaction.commit().await?)
+    }
+
+    /// Makes a chain end in what the forge has, and empties its outbox. It does nothing, and says so,
+    /// if the chain has grown since or the machine that was to have the rest is gone.
+    pub async fn adopt(
+        &self,
+        project: &ProjectId,
+        adoption: Adoption<'_>,
+        now: Timestamp,
+    ) -> anyhow::Result<bool> {
+        let mut transaction = self.pool.begin().await?;
+        if let Some(machine) = adoption.holder
+            && !machines::hold_live(&mut transaction, project, machine).await?
+        {
+            return Ok(false);
+        }
+        if hold_chain(&mut transaction, project, adoption.chain).await?.0.as_ref() != adoption.from {
+            return Ok(false);
+        }
+        restart_chain(&mut transaction, project, adoption.chain, adoption.to, now).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     /// Begins a transaction with `delete`, unless `entry` has left already.
@@ -249,6 +281,31 @@ impl Store {
         delete.execute(&mut *transaction).await?;
         Ok(Some(transaction))
     }
+}
+
+/// Sets both ends of a chain. An upload that is under way stays, and will be found stale.
+pub(super) async fn restart_chain(
+    connection: &mut AnyConnection,
+    project: &ProjectId,
+    chain: Chain,
+    end: Option<&CommitId>,
+    now: Timestamp,
+) -> anyhow::Result<()> {
+    sqlx::query(
+        "UPDATE chains SET moves = moves + 1, uploads = uploads + 1, tip_upload = uploads + 1,
+             pushed_upload = uploads + 1, tip = $3, pushed = $3, tip_at = $4, pushed_at = $4
+         WHERE project_id = $1 AND chain = $2",
+    )
+    .bind(project.as_str())
+    .bind(chain_name(chain))
+    .bind(end.map(CommitId::to_string))
+    .bind(end.map(|_| now.as_millisecond()))
+    .execute(&mut *connection)
+    .await?;
+    let delete =
+        sqlx::query("DELETE FROM outbox WHERE project_id = $1 AND chain = $2 AND position IS NOT NULL");
+    delete.bind(project.as_str()).bind(chain_name(chain)).execute(connection).await?;
+    Ok(())
 }
 
 /// The chain's tip and its count of uploads, which stay so until the transaction ends.

@@ -25,7 +25,8 @@ macro_rules! select_projects {
             "SELECT p.id, p.owner_id, p.canvas_id, p.created_at, p.active_at, p.generation, p.spec, p.lifecycle,
                     m.id AS machine_id, m.image, m.started_at,
                     (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired') AS retiring,
-                    s.repository, s.omissions, s.trouble, s.delivery,
+                    s.repository, s.omissions, s.trouble, s.delivery, s.refusals, s.relocations,
+                    f.moves AS f_moves, h.moves AS h_moves,
                     f.tip AS f_tip, f.tip_at AS f_tip_at, f.tip_upload AS f_tip_upload,
                     f.pushed AS f_pushed, f.pushed_at AS f_pushed_at, f.pushed_upload AS f_pushed_upload,
                     h.tip AS h_tip, h.tip_at AS h_tip_at, h.tip_upload AS h_tip_upload,
@@ -236,6 +237,8 @@ impl Store {
                 omissions: row.json("omissions")?.unwrap_or_default(),
                 trouble: row.json("trouble")?,
                 delivery: row.json("delivery")?,
+                refusals: row.json("refusals")?,
+                relocations: row.try_get("relocations")?,
             },
         })
     }
@@ -246,6 +249,7 @@ fn read_progress(row: &AnyRow, table: &str) -> anyhow::Result<Progress> {
         tip: row.parsed(&format!("{table}_tip"))?,
         tip_at: row.time(&format!("{table}_tip_at"))?,
         tip_upload: row.try_get(format!("{table}_tip_upload").as_str())?,
+        moves: row.try_get(format!("{table}_moves").as_str())?,
         pushed: row.parsed(&format!("{table}_pushed"))?,
         pushed_at: row.time(&format!("{table}_pushed_at"))?,
         pushed_upload: row.try_get(format!("{table}_pushed_upload").as_str())?,

@@ -1,33 +1,76 @@
 //! What the pusher and the machine report about saving.
 
-use berth_protocol::{MachineId, ProjectId, tunnel::Omissions};
+use berth_protocol::{
+    MachineId, ProjectId,
+    tunnel::{Chain, Omissions},
+};
+use jiff::Timestamp;
 
-use super::{Store, machines};
+use super::{Store, machines, outbox};
 use crate::{
     forge::Repository,
-    project::{Delivery, PushTrouble},
+    project::{Delivery, Project, PushTrouble, Refusals},
 };
 
 impl Store {
-    pub async fn record_repository(
-        &self,
-        project: &ProjectId,
-        repository: &Repository,
-    ) -> anyhow::Result<()> {
-        let update = sqlx::query("UPDATE saves SET repository = $1 WHERE project_id = $2");
-        update.bind(serde_json::to_string(repository)?).bind(project.as_str()).execute(&self.pool).await?;
+    /// Does nothing if the project has moved to another repository since `seen` was read.
+    pub async fn record_repository(&self, seen: &Project, repository: &Repository) -> anyhow::Result<()> {
+        sqlx::query("UPDATE saves SET repository = $1 WHERE project_id = $2 AND relocations = $3")
+            .bind(serde_json::to_string(repository)?)
+            .bind(seen.id.as_str())
+            .bind(seen.saves.relocations)
+            .execute(&self.pool)
+            .await?;
         Ok(())
     }
 
-    pub async fn record_trouble(
+    /// Does nothing if the project has moved to another repository since `seen` was read.
+    pub async fn record_trouble(&self, seen: &Project, trouble: Option<&PushTrouble>) -> anyhow::Result<()> {
+        let update = sqlx::query("UPDATE saves SET trouble = $1 WHERE project_id = $2 AND relocations = $3");
+        let trouble = trouble.map(serde_json::to_string).transpose()?;
+        update.bind(trouble).bind(seen.id.as_str()).bind(seen.saves.relocations).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn record_refusals(
         &self,
         project: &ProjectId,
-        trouble: Option<&PushTrouble>,
+        refusals: Option<&Refusals>,
     ) -> anyhow::Result<()> {
-        let update = sqlx::query("UPDATE saves SET trouble = $1 WHERE project_id = $2");
-        let trouble = trouble.map(serde_json::to_string).transpose()?;
-        update.bind(trouble).bind(project.as_str()).execute(&self.pool).await?;
+        let update = sqlx::query("UPDATE saves SET refusals = $1 WHERE project_id = $2");
+        let refusals = refusals.map(serde_json::to_string).transpose()?;
+        update.bind(refusals).bind(project.as_str()).execute(&self.pool).await?;
         Ok(())
+    }
+
+    /// Moves the project to a new repository. With a `resender`, which must be its live machine, both
+    /// chains begin again. Says whether it did.
+    pub async fn relocate(
+        &self,
+        project: &ProjectId,
+        repository: &Repository,
+        resender: Option<&MachineId>,
+        now: Timestamp,
+    ) -> anyhow::Result<bool> {
+        let mut transaction = self.pool.begin().await?;
+        if let Some(machine) = resender {
+            if !machines::hold_live(&mut transaction, project, machine).await? {
+                return Ok(false);
+            }
+            for chain in [Chain::Files, Chain::History] {
+                outbox::restart_chain(&mut transaction, project, chain, None, now).await?;
+            }
+        }
+        sqlx::query(
+            "UPDATE saves SET repository = $1, relocations = relocations + 1, trouble = NULL, refusals = NULL
+             WHERE project_id = $2",
+        )
+        .bind(serde_json::to_string(repository)?)
+        .bind(project.as_str())
+        .execute(&mut *transaction)
+        .await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     /// Does nothing unless the project still waits for this very delivery.

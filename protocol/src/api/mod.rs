@@ -3,15 +3,19 @@
 //! A later release may add a field or an enum's value. So the types are `non_exhaustive` where a
 //! program builds or matches them, and each enum reads a value that it does not know as `Unknown`.
 
+mod checkpoint;
+mod credential;
 mod exec;
 mod problem;
 mod project;
 
+pub use checkpoint::{Change, ChangedPath, Checkpoint, CheckpointEntry};
+pub use credential::{Credential, PutCredential};
 pub use exec::{ExecExit, ExecOutput, ExecRequest, ExecResult};
 pub use problem::{Fault, Problem};
 pub use project::{
-    Checkpoint, CloseProject, CreateProject, DesiredState, Force, LeftOut, LeftOutReason, Machine, Project,
-    ProjectState, Receipt, Repository, Saved, UpdateProject,
+    CloseProject, CreateProject, DesiredState, Force, LeftOut, LeftOutReason, Machine, Project, ProjectState,
+    Receipt, Repository, Saved, Source, UpdateProject,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

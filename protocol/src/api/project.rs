@@ -217,17 +217,6 @@ pub enum Force {
     Discard,
 }
 
-/// A checkpoint that was asked for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Checkpoint {
-    /// Null if the wait ran out before the machine had made it.
-    pub commit: Option<CommitId>,
-    /// The forge has confirmed it.
-    pub pushed: bool,
-    pub left_out: Vec<LeftOut>,
-    pub left_out_truncated: bool,
-}
-
 /// Creates the project of a canvas, or finds it again.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -253,6 +242,12 @@ pub struct CreateProject {
     /// A program and its arguments, run on each new machine before the project is `running`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<Vec<String>>,
+    /// Small files or directories, such as `.env`, to carry from machine to machine in the store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Vec<String>>,
+    /// Start from this repository rather than a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<Source>,
     /// Close after this long without activity. 0 is never; the default is the operator's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout_seconds: Option<u64>,
@@ -264,6 +259,24 @@ pub struct CreateProject {
 impl CreateProject {
     pub fn new(canvas_id: impl Into<String>) -> Self {
         Self { canvas_id: canvas_id.into(), ..Self::default() }
+    }
+}
+
+/// An existing private repository on the operator's forge.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Source {
+    /// `OWNER/NAME`.
+    pub full_name: String,
+    /// The branch to work on, made from the default one if it does not exist. By default, one of Berth's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+}
+
+impl Source {
+    pub fn new(full_name: impl Into<String>) -> Self {
+        Self { full_name: full_name.into(), branch: None }
     }
 }
 
@@ -281,6 +294,9 @@ pub struct UpdateProject {
     /// For the next machine. An empty list removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<Vec<String>>,
+    /// Replaces the whole list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout_seconds: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -23,6 +23,7 @@ use self::{
 use super::{
     Credential, Forge, ForgeError, Repository, Trouble,
     rest::{self, Described, Reply},
+    token::Followed,
 };
 use crate::config::{GitHubAuth, GitHubForge};
 
@@ -41,7 +42,7 @@ pub struct GitHub {
 }
 
 enum Auth {
-    Token(SecretString),
+    Token(Followed),
     App(App),
 }
 
@@ -68,6 +69,17 @@ impl Forge for GitHub {
             self.turn_actions_off(&repository).await?;
         }
         Ok(repository)
+    }
+
+    async fn find(&self, full_name: &str) -> Result<Repository, ForgeError> {
+        rest::check_full_name(full_name)?;
+        let mut found = self.get(full_name).await?;
+        // A token may not reach a repository that was made, or given to the App, after it was minted.
+        if let (None, Auth::App(app)) = (&found, &self.auth) {
+            app.forget(Scope::Account);
+            found = self.get(full_name).await?;
+        }
+        found.ok_or_else(|| ForgeError::not_found(full_name))?.repository(&self.api.base)
     }
 
     async fn inspect(&self, known: &Repository) -> Result<Repository, ForgeError> {
@@ -113,7 +125,7 @@ impl GitHub {
     pub fn new(settings: &GitHubForge) -> anyhow::Result<Self> {
         let organisation = rest::organisation(settings.organisation.as_deref())?;
         let auth = match &settings.auth {
-            GitHubAuth::Token(token) => Auth::Token(rest::token(token)?),
+            GitHubAuth::Token(token) => Auth::Token(Followed::new(token)?),
             GitHubAuth::App { id, key } => {
                 let organisation = organisation.as_deref().context(
                     "a GitHub App cannot create repositories in a personal account; set BERTH_FORGE_ORG, or use a token",
@@ -140,13 +152,17 @@ impl GitHub {
         }
     }
 
-    async fn look(&self, owner: &str, name: &str, marker: &str) -> Result<Option<Described>, ForgeError> {
-        let full_name = format!("{owner}/{name}");
+    async fn get(&self, full_name: &str) -> Result<Option<Described>, ForgeError> {
         let reply = self.send(Scope::Account, Call::get(format!("/repos/{full_name}"))).await?;
         if reply.status == StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        reply.json::<Described>(&format!("look up the repository {full_name}"))?.adopt(&full_name, marker)
+        reply.json(&format!("look up the repository {full_name}")).map(Some)
+    }
+
+    async fn look(&self, owner: &str, name: &str, marker: &str) -> Result<Option<Described>, ForgeError> {
+        let full_name = format!("{owner}/{name}");
+        self.get(&full_name).await?.map_or(Ok(None), |found| found.adopt(&full_name, marker))
     }
 
     async fn post(&self, owner: &str, name: &str, marker: &str) -> Result<Described, ForgeError> {
@@ -229,7 +245,7 @@ impl GitHub {
 
     async fn token(&self, scope: Scope) -> Result<SecretString, ForgeError> {
         match &self.auth {
-            Auth::Token(token) => Ok(token.clone()),
+            Auth::Token(token) => Ok(token.current().await),
             Auth::App(app) => app.token(&self.api, scope).await,
         }
     }

@@ -9,6 +9,8 @@ use super::{ForgeError, Trouble, excerpt::excerpt};
 
 const MAX_PATHS: usize = 1000;
 const MAX_PATH_BYTES: usize = 4096;
+const NO_WORKFLOWS: &str =
+    "The credential may not push workflow files. Give it the workflow permission, or remove them.";
 
 /// Classifies the standard error and `--porcelain` output of a git command that failed under
 /// `LC_ALL=C`. Text that is not understood is [`Trouble::Unavailable`], which means "try again".
@@ -30,6 +32,11 @@ pub fn classify(output: &str) -> ForgeError {
         retry_after: (rule.trouble == Trouble::RateLimited).then_some(Duration::from_secs(60)),
         paths: if rule.trouble == Trouble::ContentRefused { paths(&lines) } else { Vec::new() },
     }
+}
+
+/// Whether [`classify`] found that the workflow permission is lacking.
+pub fn is_of_workflows(error: &ForgeError) -> bool {
+    error.detail.starts_with(NO_WORKFLOWS)
 }
 
 struct Rule {
@@ -61,7 +68,7 @@ const RULES: &[Rule] = &[
     Rule {
         signs: &["to create or update workflow"],
         trouble: Trouble::ContentRefused,
-        advice: "The credential may not push workflow files. Give it the workflow permission, or remove them.",
+        advice: NO_WORKFLOWS,
     },
     Rule {
         signs: &["protected from changing file"],
