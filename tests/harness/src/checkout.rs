@@ -47,16 +47,32 @@ impl Files {
         self
     }
 
+    pub fn only(mut self, wanted: impl Fn(&[u8]) -> bool) -> Self {
+        self.0.retain(|path, _| wanted(path));
+        self
+    }
+
     /// Panics with the first paths that differ.
     #[track_caller]
     pub fn assert_same(&self, expected: &Self) {
+        if let Err(differences) = self.compare(expected) {
+            panic!("{differences}");
+        }
+    }
+
+    /// The error has the first paths that differ.
+    pub fn compare(&self, expected: &Self) -> Result<(), String> {
         let paths = self.0.keys().chain(expected.0.keys().filter(|path| !self.0.contains_key(*path)));
         let differences: Vec<_> = paths
             .filter(|path| self.0.get(*path) != expected.0.get(*path))
             .map(|path| (String::from_utf8_lossy(path), self.0.get(path), expected.0.get(path)))
             .take(20)
             .collect();
-        assert!(differences.is_empty(), "(path, found, expected): {differences:#?}");
+        if differences.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("(path, found, expected): {differences:#?}"))
+        }
     }
 }
 
@@ -104,9 +120,14 @@ impl Checkout {
 
     /// The output of a script that must succeed in the clone.
     pub fn bash(&self, script: &str) -> String {
+        self.try_bash(script).unwrap_or_else(|error| panic!("{script}: {error}"))
+    }
+
+    /// The error is what the script complained of.
+    pub fn try_bash(&self, script: &str) -> Result<String, String> {
         let mut bash = self.command("bash");
         bash.args(["-ec", script]);
-        run(bash).unwrap_or_else(|error| panic!("{script}: {error}"))
+        run(bash)
     }
 
     fn command(&self, program: &str) -> Command {
