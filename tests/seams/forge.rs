@@ -55,6 +55,7 @@ on_every_forge!(
     twenty_creations_at_once_give_one_repository,
     a_repository_with_another_marker_is_never_adopted,
     a_renamed_repository_is_followed,
+    a_repository_is_found_by_its_full_name_and_by_nothing_else,
     a_deleted_or_replaced_repository_is_missing,
     a_name_of_the_greatest_length_is_kept_and_a_malformed_one_is_refused,
     the_check_says_where_repositories_would_go,
@@ -125,6 +126,18 @@ async fn a_renamed_repository_is_followed(subject: Subject) {
     match forge.inspect(&repository).await {
         Ok(found) => assert_eq!(found, renamed),
         Err(error) => assert_eq!(error.trouble, Trouble::Missing),
+    }
+}
+
+async fn a_repository_is_found_by_its_full_name_and_by_nothing_else(subject: Subject) {
+    let forge = subject.connect();
+    let repository = forge.create(&subject.name, MARKER).await.unwrap();
+    let name = &repository.full_name;
+    assert_eq!(forge.find(name).await.unwrap(), repository);
+    for other in
+        [format!("{name}x"), format!("{name}/"), format!("../{name}"), format!("{name}?"), String::new()]
+    {
+        assert_eq!(forge.find(&other).await.unwrap_err().trouble, Trouble::Missing, "{other}");
     }
 }
 

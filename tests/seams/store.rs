@@ -4,9 +4,10 @@ use berth_harness::postgres::Postgres;
 use berth_orchestrator::{
     clock::{self, now},
     config::Database,
+    forge::Repository,
     project::{DEFAULT_OWNER, Project, Spec},
     random,
-    store::{Change, MachineChange, MachineState, Offer, Store},
+    store::{Adoption, Change, MachineChange, MachineState, Offer, Store},
 };
 use berth_protocol::{
     CommitId, MachineId, ProjectId,
@@ -41,6 +42,7 @@ on_each_database!(
     a_retired_machine_can_neither_connect_nor_finish_an_upload,
     the_outbox_only_grows_at_its_tip_and_within_its_cap,
     confirming_and_rejecting_cut_the_outbox_at_the_right_place,
+    the_outbox_is_given_up_only_as_it_was_seen_and_to_a_live_machine,
 );
 
 async fn what_is_stored_is_read_back_but_only_with_its_key(database: &Database) {
@@ -150,6 +152,44 @@ async fn confirming_and_rejecting_cut_the_outbox_at_the_right_place(database: &D
     assert_eq!(store.unsettled_projects().await.unwrap(), std::slice::from_ref(&project.id));
     store.confirm(&project.id, Chain::Files, &entries[2], now()).await.unwrap();
     assert_eq!(store.unsettled_projects().await.unwrap(), []);
+}
+
+async fn the_outbox_is_given_up_only_as_it_was_seen_and_to_a_live_machine(database: &Database) {
+    let store = open(database).await;
+    let (project, machine) = with_machine(&store).await;
+    let stranger = MachineId::from_bytes(random::bytes());
+    append(&store, &project, &machine, upload(None, 1, 10)).await;
+    for (from, holder, adopted) in [(2, &machine, false), (1, &stranger, false), (1, &machine, true)] {
+        let (from, to) = (commit(from), commit(9));
+        let adoption =
+            Adoption { chain: Chain::Files, from: Some(&from), to: Some(&to), holder: Some(holder) };
+        assert_eq!(store.adopt(&project.id, adoption, now()).await.unwrap(), adopted);
+        assert_eq!(store.entries(&project.id, Chain::Files).await.unwrap().is_empty(), adopted);
+    }
+    let files = read(&store, &project).await.saves.files;
+    assert_eq!((files.tip, files.pushed, files.moves), (Some(commit(9)), Some(commit(9)), 1));
+
+    let repository = |id: &str| Repository {
+        id: id.into(),
+        full_name: id.into(),
+        url: String::new(),
+        clone_url: String::new(),
+        private: true,
+        archived: false,
+    };
+    for (resender, moved) in [(&stranger, false), (&machine, true)] {
+        assert_eq!(
+            store.relocate(&project.id, &repository("new"), Some(resender), now()).await.unwrap(),
+            moved
+        );
+    }
+    // Late news from before the move.
+    store.record_repository(&project, &repository("old")).await.unwrap();
+    let saves = read(&store, &project).await.saves;
+    assert_eq!(
+        (saves.repository, saves.files.tip, saves.files.pushed_at),
+        (Some(repository("new")), None, None)
+    );
 }
 
 async fn open(database: &Database) -> Store {

@@ -113,6 +113,12 @@ impl GitHub {
         account.lasting_faults.clear();
     }
 
+    /// Revokes the personal token, and gives the one that replaces it.
+    pub fn replace_token(&self) -> String {
+        self.account().personal_token = format!("ghp_{}", auth::random_text(36));
+        self.token()
+    }
+
     /// Makes every installation token that has been minted so far worthless.
     pub fn expire_app_tokens(&self) {
         self.account().app_tokens.clear();
