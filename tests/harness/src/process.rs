@@ -30,6 +30,28 @@ pub fn of_machine(machine: &MachineId) -> Vec<u32> {
     found
 }
 
+/// The command line of every bubblewrap that has been given a path in this data directory.
+pub fn sandboxes_in(data_dir: &Path) -> Vec<String> {
+    let sandboxes = living().into_iter().filter(|process| process.name == "bwrap");
+    let lines =
+        sandboxes.filter_map(|process| fs::read_to_string(format!("/proc/{}/cmdline", process.pid)).ok());
+    lines
+        .filter(|line| line.contains(&*data_dir.to_string_lossy()))
+        .map(|line| line.replace('\0', " "))
+        .collect()
+}
+
+/// The git commands that this process runs, and those that they run.
+pub fn gits_of(pid: u32) -> Vec<u32> {
+    let gits: Vec<_> = living().into_iter().filter(|process| process.name.starts_with("git")).collect();
+    let (mut found, mut next) = (vec![pid], 0);
+    while let Some(&parent) = found.get(next) {
+        found.extend(gits.iter().filter(|git| git.parent == parent).map(|git| git.pid));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
 /// Whether the process runs. A zombie does not.
 pub fn is_alive(pid: u32) -> bool {
     Process::read(pid).is_some()

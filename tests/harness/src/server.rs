@@ -70,6 +70,11 @@ impl Server {
         wait::until("berth serve to end after SIGTERM", async || self.instance.ended()).await
     }
 
+    /// How it ended, if it has done so by itself. That is told once.
+    pub fn ended(&mut self) -> Option<ExitStatus> {
+        self.instance.ended()
+    }
+
     /// Starts a server that was killed or stopped, on the same ports and data.
     pub async fn start_again(&mut self) {
         assert!(self.instance.child.is_none(), "kill or stop the server first");
@@ -125,6 +130,24 @@ pub fn berth(binary: impl AsRef<Path>, data_dir: &Path) -> Command {
     // Merely unset, it would default to the caller's ~/.kube/config.
     command.env("KUBECONFIG", "/dev/null").env("BERTH_DATA_DIR", data_dir).stdin(Stdio::null());
     command
+}
+
+/// Copies of `berth` and `berthd`, which a build during a long run does not replace.
+pub struct Binaries(TempDir);
+
+impl Binaries {
+    pub fn copy(berth: impl AsRef<Path>) -> Self {
+        let (berth, directory) = (berth.as_ref(), TempDir::with_prefix("berth-bin-").expect("a directory"));
+        // A copy that this process wrote could still be open in a fork of it, and so refuse to run.
+        let copied =
+            Command::new("cp").args([berth, &berth.with_file_name("berthd"), directory.path()]).status();
+        assert!(copied.expect("cp runs").success(), "cannot copy {}", berth.display());
+        Self(directory)
+    }
+
+    pub fn berth(&self) -> PathBuf {
+        self.0.path().join("berth")
+    }
 }
 
 /// The data directory's `server.json`.
