@@ -21,6 +21,9 @@ const ID_FILE: &str = "berth-id";
 /// Holds the marker, as the description does on the other forges.
 const MARKER_FILE: &str = "description";
 
+/// What the name of a repository begins with until it is whole.
+const DRAFT: &str = ".draft-";
+
 const CONFIG: &str = "\
 [core]
 \t# A machine is destroyed on the strength of a push, so a push must survive a power cut.
@@ -44,6 +47,8 @@ const CONFIG: &str = "\
 #[derive(Clone)]
 pub struct Local {
     root: PathBuf,
+    /// What the names of this server's unfinished repositories begin with.
+    drafts: String,
 }
 
 #[async_trait]
@@ -85,7 +90,7 @@ impl Forge for Local {
         self.on_disk(|forge| {
             // The directory is made with the first repository; until then its parent stands for it.
             let existing = forge.root.ancestors().find(|path| path.exists()).unwrap_or(&forge.root);
-            init(draft(existing)?.path())
+            init(draft(existing, ".check-")?.path())
         })
         .await?;
         Ok(format!("bare repositories in {}", self.root.display()))
@@ -95,7 +100,7 @@ impl Forge for Local {
 impl Local {
     pub fn new(root: &Path) -> anyhow::Result<Self> {
         let root = std::path::absolute(root).context("the local forge needs a directory")?;
-        Ok(Self { root })
+        Ok(Self { root, drafts: format!("{DRAFT}{}-", random::hex::<4>()) })
     }
 
     async fn on_disk<T: Send + 'static>(
@@ -130,7 +135,8 @@ impl Local {
     /// Builds the repository aside and renames it into place, so that nobody sees half of one.
     fn publish(&self, path: &Path, marker: &str) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.root)?;
-        let mut draft = draft(&self.root)?;
+        self.remove_abandoned_drafts()?;
+        let mut draft = draft(&self.root, &self.drafts)?;
         init(draft.path())?;
         give_id(draft.path())?;
         fs::write(draft.path().join(MARKER_FILE), format!("{marker}\n"))?;
@@ -148,6 +154,18 @@ impl Local {
             Err(error) => return Err(error),
         }
         File::open(&self.root)?.sync_all()
+    }
+
+    /// A server that was killed while it made a repository leaves its draft, and the next tries again.
+    fn remove_abandoned_drafts(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.root)?.flatten() {
+            let abandoned = |name: &str| name.starts_with(DRAFT) && !name.starts_with(&self.drafts);
+            if entry.file_name().to_str().is_some_and(abandoned) {
+                // What cannot be removed now goes with the next creation.
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        Ok(())
     }
 
     fn follow(&self, known: &Repository) -> io::Result<Option<Repository>> {
@@ -176,8 +194,8 @@ fn give_id(repository: &Path) -> io::Result<()> {
     }
 }
 
-fn draft(parent: &Path) -> io::Result<TempDir> {
-    tempfile::Builder::new().prefix(".draft-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
+fn draft(parent: &Path, prefix: &str) -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }
 
 fn init(directory: &Path) -> io::Result<()> {
