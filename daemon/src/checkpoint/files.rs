@@ -133,6 +133,7 @@ impl Files {
             left_out: &mut self.left_out,
             again: &mut self.again,
             patterns: self.exclude.iter().map(|patterns| (0, patterns.clone())).collect(),
+            expects_crlf: false,
             path: Vec::new(),
         };
         scan.run(self.tree.get_or_insert_default(), &dirty)?;

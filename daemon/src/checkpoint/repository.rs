@@ -25,6 +25,8 @@ use super::{
 
 /// A FIFO in place of one of its files would make git wait for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// After this long, a lock counts as left behind.
+const LONGEST_CHECKOUT: Duration = Duration::from_secs(60);
 /// The files in which an unfinished operation names commits that may be on no ref.
 const LOOSE: [&str; 8] = [
     "MERGE_HEAD",
@@ -115,6 +117,13 @@ impl Repository {
             Err(Failure::Damaged(_)) => Ok(None),
             outcome => Ok(Some(outcome?.trim().to_owned())),
         }
+    }
+
+    /// Whether git is writing its files, or has only just cloned it.
+    pub fn is_checking_out(&self) -> bool {
+        let changed = self.git_dir.metadata().and_then(|metadata| metadata.modified());
+        changed.is_ok_and(|then| then.elapsed().is_ok_and(|age| age < LONGEST_CHECKOUT))
+            && (self.git_dir.join("index.lock").exists() || !self.git_dir.join("index").exists())
     }
 
     /// Whether a remote is known to have this commit.

@@ -48,6 +48,8 @@ pub struct Scan<'a> {
     pub again: &'a mut Vec<Vec<u8>>,
     /// The ignore patterns in force, outermost first, each with where in `path` its part begins.
     pub patterns: Vec<(usize, Arc<Patterns>)>,
+    /// This is a trial of a submodule in which git writes CRLF for LF.
+    pub expects_crlf: bool,
     /// The entry at hand.
     pub path: Vec<u8>,
 }
@@ -218,7 +220,9 @@ impl Scan<'_> {
             return Ok(());
         }
 
-        match self.reader.read(entry.parent, &self.path, stat, known, self.tracked.text(&self.path))? {
+        let text =
+            if self.expects_crlf { known.map(|file| file.blob) } else { self.tracked.text(&self.path) };
+        match self.reader.read(entry.parent, &self.path, stat, known, text)? {
             Content::Read(file) if file.private_key && !tracked && !inherited => {
                 self.exclude(slot, Exclusion { reason: LeftOutReason::Secret, top: self.path.len() });
             }

@@ -29,14 +29,18 @@ impl Scan<'_> {
         let saved = slot.as_ref().and_then(Node::gitlink);
         let Some(pinned) = self.tracked.gitlink(&self.path).or(saved) else { return Ok(false) };
         // Finding out that it is clean again means reading all of it.
-        if saved.is_none()
-            && slot.as_ref().is_some_and(Node::has_files)
-            && self.reader.effort < Effort::Requested
+        if saved.is_none() && slot.as_ref().is_some_and(Node::has_files) && self.reader.effort < Effort::Full
         {
             return Ok(false);
         }
         let Ok(dir) = disk::open_directory(entry.parent, entry.name) else { return Ok(false) };
         let repository = Repository::locate(&self.workspace.join(OsStr::from_bytes(&self.path)));
+        // Half way through a checkout, it would pass for dirty and be copied whole.
+        if saved.is_some() && self.reader.effort < Effort::Requested && repository.is_checking_out() {
+            self.submodules.remove(&self.path);
+            self.again.push(self.path.clone());
+            return Ok(true);
+        }
         let head = repository.exists().then(|| repository.head()).transpose()?.flatten();
         if head.is_some() && saved.is_none() && !self.is_registered() {
             return Ok(false);
@@ -61,8 +65,12 @@ impl Scan<'_> {
             };
             let trial = Import::trial(self.reader.store);
             let import = mem::replace(&mut self.reader.import, trial);
+            let attributes = disk::read_start(&dir, ".gitattributes", MAX_SPECIAL_BYTES).unwrap_or_default();
+            let has_crlf = String::from_utf8_lossy(&attributes).contains("eol=crlf");
+            let outer = mem::replace(&mut self.expects_crlf, has_crlf);
             let walked = self.walk(dir, &mut files, dirty, None, entry.depth + 1);
             let changed = mem::replace(&mut self.reader.import, import).has_changes();
+            self.expects_crlf = outer;
             walked?;
             if !changed {
                 let commit = checked_out.unwrap_or(pinned);

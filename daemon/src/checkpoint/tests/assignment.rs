@@ -50,6 +50,20 @@ fn a_new_secret_is_masked_in_files_that_have_not_changed() {
 }
 
 #[test]
+fn a_secret_that_arrives_during_a_save_is_masked_in_that_save() {
+    let mut machine = Machine::new();
+    // Looking for a stand-in is the one step between taking up the assignment and the scan.
+    let refused = vec![RefusedFile { path: "x".into(), blob: "1".repeat(40), instead: Some("2".repeat(40)) }];
+    let (assigner, assignments) =
+        tokio::sync::watch::channel(Some(Assignment { refused, ..Assignment::default() }));
+    machine.engine.follow(assignments);
+    machine.gateway.state().during_restore = Some(Box::new(move || drop(assigner.send(Some(secret())))));
+    machine.sh(&format!("echo {SECRET} > a"));
+    assert_eq!(machine.save(Effort::Changes), ["a: masked"]);
+    assert!(!machine.gateway.sh(Chain::Files, "git cat-file --batch-all-objects --batch").contains(SECRET));
+}
+
+#[test]
 fn a_restarted_daemon_masks_the_history_in_the_same_way() {
     let mut machine = Machine::new();
     machine.assign(secret());

@@ -34,6 +34,8 @@ pub struct State {
     pub loses_answers: bool,
     /// What a restore offers in place of the checkpoint.
     pub newer_files: Option<CommitId>,
+    /// Happens in the middle of the save that asks for a restore.
+    pub during_restore: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl TestGateway {
@@ -133,6 +135,7 @@ impl Gateway for TestGateway {
     }
 
     fn restore(&self, pack: &File) -> Result<Restore> {
+        self.state().during_restore.take().into_iter().for_each(|event| event());
         let (checkpoint, history) = (self.tip(Chain::Files), self.tip(Chain::History));
         let state = match history {
             Some(_) => self.git_state(),

@@ -7,6 +7,7 @@ mod history;
 mod property;
 mod recovery;
 mod rewind;
+mod submodules;
 
 use std::{
     collections::BTreeMap,
