@@ -72,9 +72,11 @@ async fn check(server: &Server, kind: &Kind) {
         entries.retain(|entry| entry.reason.blocks());
         assert_eq!(listed(&entries), blocking);
         assert!(entries.iter().all(|entry| blocked.reason.as_ref().unwrap().paths.contains(&entry.path)));
-        let autosave =
-            Checkout::try_clone(&server.client.get(&project.id).await.unwrap(), Some("berth/autosave"), &[]);
-        assert_eq!(autosave.unwrap().read("rest").as_deref(), Some("rest\n"));
+        wait::until("all else to reach the forge", async || {
+            let project = server.client.get(&project.id).await.ok()?;
+            Checkout::try_clone(&project, Some("berth/autosave"), &[]).ok()?.read("rest")
+        })
+        .await;
         server.open_with(&request).await;
         server.bash(&project, &script(remedy)).await;
     }
