@@ -6,7 +6,7 @@ use berth_protocol::{
     CommitId,
     api::{Fault, LeftOut},
     machine::STATE,
-    tunnel::{CheckpointReply, Phase, ToDaemon},
+    tunnel::{Assignment, CheckpointReply, Phase, Status, ToDaemon},
 };
 use berth_tunnel::Stream;
 use tokio::io::AsyncWriteExt;
@@ -33,16 +33,19 @@ pub async fn answer(machine: Arc<Machine>, mut stream: Stream) -> io::Result<()>
 
 async fn control(machine: &Machine, stream: Stream) -> io::Result<()> {
     let (mut reader, mut writer) = stream.split();
+    let generation = machine.markers.get().generation;
     let listening = async {
         loop {
-            machine.assignment.send_replace(Some(reader.receive().await?));
+            let assignment: Assignment = reader.receive().await?;
+            machine.markers.note(|marks| marks.generation = marks.generation.max(assignment.generation));
+            machine.assignment.send_replace(Some(assignment));
         }
     };
     let telling = async {
         let (mut changes, mut notices) = (machine.status.subscribe(), machine.notices.subscribe());
         loop {
             let status = notices.borrow_and_update().add_to(changes.borrow_and_update().clone());
-            writer.send(&status).await?;
+            writer.send(&Status { generation, ..status }).await?;
             let changed = tokio::select! {
                 changed = changes.changed() => changed,
                 changed = notices.changed() => changed,

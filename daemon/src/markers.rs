@@ -21,6 +21,8 @@ pub struct Marks {
     pub setup: Setup,
     /// Commands of this generation or an earlier one are refused.
     pub sealed: Option<i64>,
+    /// The latest of any assignment.
+    pub generation: i64,
     /// The store holds the tips below.
     pub has_store: bool,
     pub files: Tips,

@@ -13,6 +13,8 @@ use crate::project::Tips;
 
 /// The reason's code while a machine that held work is being replaced.
 pub const MACHINE_LOST: &str = "machine_lost";
+/// How often one attempt to close takes a new last checkpoint because the one before no longer counts.
+const MOST_RESEALS: u32 = 5;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifecycle {
@@ -94,6 +96,14 @@ pub enum Obstacle {
 pub struct Release {
     pub omissions: Omissions,
     pub destroyed_at: Option<Timestamp>,
+}
+
+impl Close {
+    /// The same, in need of a new seal. `None` if it has had too many.
+    pub fn unsealed(&self) -> Option<Self> {
+        let again = Self { sealed: None, final_push: None, reseals: self.reseals + 1, ..self.clone() };
+        (self.reseals < MOST_RESEALS).then_some(again)
+    }
 }
 
 impl Lifecycle {

@@ -118,6 +118,9 @@ pub struct Status {
     pub save_error: Option<Fault>,
     /// As of the last scan. Absent until this daemon has made one.
     pub omissions: Option<Omissions>,
+    /// The latest [`Assignment::generation`] that the machine knew of when it connected.
+    #[serde(default)]
+    pub generation: i64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,15 @@ use berth_protocol::tunnel::{Assignment, Status, ToDaemon};
 use berth_tunnel::{Reader, Tunnel, Writer};
 
 use super::{Caller, Gateway, bounded_fault, bounded_omissions, links::Attachment};
-use crate::{clock, project::Project};
+use crate::{
+    clock,
+    lifecycle::{Close, Lifecycle},
+    project::Project,
+    store::{Change, MachineChange},
+};
+
+/// How far one connection can move a project's generation on, whatever the machine claims.
+const LONGEST_LEAP: i64 = 1 << 20;
 
 impl Caller {
     /// Returns when the stream breaks, or the machine is no longer the project's.
@@ -26,9 +34,8 @@ impl Caller {
         let mut sent = None;
         loop {
             let project = self.gateway.store.project(&self.project).await?;
-            let ours =
-                |project: &Project| project.machine.as_ref().is_some_and(|live| live.id == self.machine);
-            let Some(assignment) = project.filter(ours).map(assignment) else { return Ok(()) };
+            let Some(project) = project.filter(|project| self.is_of(project)) else { return Ok(()) };
+            let assignment = assignment(project);
             if sent.as_ref() != Some(&assignment) {
                 writer.send(&assignment).await?;
                 sent = Some(assignment);
@@ -39,9 +46,12 @@ impl Caller {
 
     async fn take_reports(&self, mut reader: Reader, link: &Attachment) -> anyhow::Result<()> {
         let Gateway { store, signals, .. } = &*self.gateway;
-        let (mut recorded, mut was_busy) = (None, false);
+        let (mut recorded, mut was_busy, mut first) = (None, false, true);
         loop {
             let status: Status = reader.receive().await?;
+            if mem::take(&mut first) {
+                self.catch_up(status.generation).await?;
+            }
             if mem::replace(&mut was_busy, status.busy) && !status.busy {
                 store.touch(&self.project, clock::now()).await?;
             }
@@ -55,11 +65,36 @@ impl Caller {
                 busy: status.busy,
                 trouble: status.trouble.map(bounded_fault),
                 save_error: status.save_error.map(bounded_fault),
-                omissions: None,
+                ..Status::default()
             });
             signals.changed(&self.project);
             self.pace.wait().await;
         }
+    }
+
+    /// A machine that knows a later generation than the store shows that the store was restored from
+    /// a backup. It may have been used since, whatever the store says, and a seal from before is void.
+    async fn catch_up(&self, generation: i64) -> anyhow::Result<()> {
+        let store = &self.gateway.store;
+        while let Some(project) = store.project(&self.project).await?.filter(|project| self.is_of(project)) {
+            let behind = generation.saturating_sub(project.generation).min(LONGEST_LEAP);
+            let close = project.lifecycle.close.as_ref().map(Close::unsealed);
+            if behind <= 0 || close == Some(None) {
+                break;
+            }
+            let lifecycle = Lifecycle { close: close.flatten(), ..project.lifecycle.clone() };
+            let generations = u32::try_from(behind + 1)?;
+            let change = Change { machine: MachineChange::Start, generations, ..lifecycle.into() };
+            if store.change(&project, &change, clock::now()).await? {
+                tracing::warn!(project = %self.project, machine = %self.machine, "the machine is ahead of the store");
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_of(&self, project: &Project) -> bool {
+        project.machine.as_ref().is_some_and(|live| live.id == self.machine)
     }
 }
 

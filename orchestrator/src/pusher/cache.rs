@@ -18,6 +18,8 @@ const PACKS_BEFORE_REPACK: u32 = 50;
 /// What checking a pack may cost. The first part is enough for a few GiB of zeros.
 const CPU_SECONDS: u64 = 20;
 const CPU_SECONDS_PER_MIB: u64 = 3;
+/// Room for about two million paths in one checkpoint.
+const MOST_PATH_BYTES: u64 = 128 << 20;
 /// What `git index-pack` says when the fault is in the pack, not in this computer.
 const DAMAGE: &[&str] = &[
     "fsck error",
@@ -98,6 +100,9 @@ impl Cache {
                 Err(format!("{commit} does not follow {parent}"))
             }
             _ if self.brings_large_file(commit, parent).await? => Err("it holds a file over 100 MiB".into()),
+            _ if self.has_endless_tree(commit).await? => {
+                Err("the names of its files take over 128 MiB".into())
+            }
             _ => Ok(()),
         })
     }
@@ -135,6 +140,13 @@ impl Cache {
         let range = parent.map_or(commit.to_string(), |parent| format!("{parent}..{commit}"));
         let list = ["rev-list", "--quiet", "--objects", &filter, "--filter-print-omitted", &range, "--"];
         Ok(!self.git(&list).beginning(1).await?.is_empty())
+    }
+
+    /// A few small trees that name each other many times over stand for billions of files.
+    async fn has_endless_tree(&self, commit: &CommitId) -> anyhow::Result<bool> {
+        // `diff-tree` would gather them all in memory before it printed the first.
+        let list = ["ls-tree", "-r", "-t", "-z", "--name-only", commit.as_str()];
+        self.git(&list).prints_more_than(MOST_PATH_BYTES).await
     }
 
     pub async fn has_commits(&self, commits: impl IntoIterator<Item = &CommitId>) -> anyhow::Result<bool> {

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, bail};
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     process::{Child, Command},
 };
 
@@ -135,12 +135,22 @@ impl Git {
     }
 
     /// The first `limit` bytes that it prints. It is stopped there, and its status is ignored.
-    pub async fn beginning(mut self, limit: u64) -> anyhow::Result<Vec<u8>> {
+    pub async fn beginning(self, limit: u64) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.print_into(&mut bytes, limit).await?;
+        Ok(bytes)
+    }
+
+    /// It is stopped at `limit`, and its status is ignored.
+    pub async fn prints_more_than(self, limit: u64) -> anyhow::Result<bool> {
+        Ok(self.print_into(&mut tokio::io::sink(), limit + 1).await? > limit)
+    }
+
+    async fn print_into(mut self, sink: &mut (impl AsyncWrite + Unpin), limit: u64) -> anyhow::Result<u64> {
         let mut child =
             self.command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot run git")?;
-        let (mut bytes, stdout) = (Vec::new(), child.stdout.take().context("git has no output")?);
-        tokio::time::timeout(TIME_LIMIT, stdout.take(limit).read_to_end(&mut bytes)).await??;
-        Ok(bytes)
+        let mut stdout = child.stdout.take().context("git has no output")?.take(limit);
+        Ok(tokio::time::timeout(TIME_LIMIT, tokio::io::copy(&mut stdout, sink)).await??)
     }
 
     /// For a command that answers a question by exiting with 0 or 1.

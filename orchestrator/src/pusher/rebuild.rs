@@ -19,7 +19,7 @@ use crate::{
     clock,
     forge::{ForgeError, Trouble, refusal},
     project::{Project, Refusals},
-    store::Adoption,
+    store::{Adoption, Entry},
 };
 
 /// A forge may name only one file at a time. What is left after these waits for the next attempt.
@@ -66,6 +66,16 @@ impl Pusher {
         let Some(tip) = chains::end(project, chain, last.as_ref()) else { return Ok(()) };
         let (cache, branch) = (&bench.cache, project.chain_branch(chain));
         let (tree, time) = cache.describe(&tip).await?;
+        let mut entries = self.store.entries(&project.id, chain).await?;
+        entries.retain(|entry| last.as_ref().is_some_and(|last| entry.position <= last.position));
+        if chain == Chain::Files
+            && refusal.is_some()
+            && let Some(taken) = self.push_beginning(cache, project, remote, &entries).await?
+        {
+            branches.insert(branch.clone(), taken.commit.clone());
+            let position = taken.position;
+            entries.retain(|entry| entry.position > position);
+        }
         let base = branches.get(&branch).cloned();
 
         let cause = match refusal {
@@ -82,8 +92,6 @@ impl Pusher {
                 refusal
             }
         };
-        let mut entries = self.store.entries(&project.id, chain).await?;
-        entries.retain(|entry| last.as_ref().is_some_and(|last| entry.position <= last.position));
         let superseded = entries.into_iter().map(|entry| entry.commit).collect();
         let (others, refused) = (Vec::new(), Vec::new());
         let mut stand_in =
@@ -116,6 +124,27 @@ impl Pusher {
             return Err(ForgeError { paths, ..ForgeError::new(Trouble::ContentRefused, detail) }.into());
         }
         Ok(self.adopt(&project, Adoption { chain, from: Some(&tip), to: Some(&landed), holder }).await?)
+    }
+
+    /// Pushes the checkpoints before the first that the forge refuses, which is found by halving, and
+    /// gives the last of them. So a refusal never costs one that came before its cause.
+    async fn push_beginning<'e>(
+        &self,
+        cache: &Cache,
+        project: &Project,
+        remote: &Remote,
+        entries: &'e [Entry],
+    ) -> Result<Option<&'e Entry>, Failure> {
+        let branch = project.chain_branch(Chain::Files);
+        let (mut taken, mut untried) = (None, entries.split_last().map_or(entries, |(_, earlier)| earlier));
+        while let (before, [entry, after @ ..]) = untried.split_at(untried.len() / 2) {
+            untried = before;
+            if try_push(remote, cache, &branch, &entry.commit).await?.is_ok() {
+                self.store.confirm(&project.id, Chain::Files, entry, clock::now()).await?;
+                (taken, untried) = (Some(entry), after);
+            }
+        }
+        Ok(taken)
     }
 
     /// Tells the machine to leave these out from now on.

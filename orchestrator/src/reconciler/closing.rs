@@ -20,8 +20,6 @@ use crate::{
 
 /// Each attempt to close stops what runs in the machine, so they must not come thick and fast.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// How often one attempt to close takes a new last checkpoint because the one before was refused.
-const MOST_RESEALS: u32 = 5;
 
 pub(super) fn closing(situation: Situation) -> Step {
     let project = situation.project;
@@ -33,6 +31,9 @@ pub(super) fn closing(situation: Situation) -> Step {
         return release(situation, asking_for_push(situation, close, Target::Autosave));
     }
     if let Some(machine) = situation.machine {
+        if let Some(step) = hear_from(situation, machine) {
+            return step;
+        }
         if !situation.machine_was_used() {
             return Step::Retire(project.lifecycle.clone());
         }
@@ -46,11 +47,8 @@ pub(super) fn closing(situation: Situation) -> Step {
             }
             // The pusher has put something else in the place of what was sealed.
             Some(sealed) if project.saves.tips().as_ref() != Some(&sealed.tips) => {
-                if close.reseals < MOST_RESEALS {
-                    return Step::Record(with(
-                        project,
-                        Close { sealed: None, final_push: None, reseals: close.reseals + 1, ..close },
-                    ));
+                if let Some(close) = close.unsealed() {
+                    return Step::Record(with(project, close));
                 }
                 let detail =
                     "The machine's last checkpoint did not reach the outbox whole. The close tries again.";
@@ -68,6 +66,23 @@ pub(super) fn closing(situation: Situation) -> Step {
         return release(situation, asking_for_push(situation, close, Target::Branch));
     }
     push(situation, close)
+}
+
+/// A store that was restored from a backup may be wrong about a machine, which the machine's first
+/// report shows. So one that is older than this orchestrator gets the time to make it.
+fn hear_from(situation: Situation, machine: &Sighting) -> Option<Step> {
+    let Situation { project, began_at, now, .. } = situation;
+    let unheard = match &machine.contact {
+        Contact::Silent { since } => *since <= began_at,
+        Contact::Connected(status) => status.phase == Phase::Blank,
+    };
+    let deadline = after(began_at, situation.silence_limit());
+    match machine.observed {
+        _ if !unheard || project.lifecycle.opened_at >= began_at || now >= deadline => None,
+        Observed::Gone => None,
+        Observed::Stopped => Some(Step::Restart),
+        _ => Some(Step::Wait(Some(deadline))),
+    }
 }
 
 /// What follows the daemon's answer to a seal.

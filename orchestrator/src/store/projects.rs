@@ -48,11 +48,13 @@ pub struct Change {
     pub machine: MachineChange,
     /// Refuse it if there has been activity since the project was read.
     pub unless_active: bool,
+    /// How far the generation moves on.
+    pub generations: u32,
 }
 
 impl From<Lifecycle> for Change {
     fn from(lifecycle: Lifecycle) -> Self {
-        Self { lifecycle, spec: None, machine: MachineChange::Keep, unless_active: false }
+        Self { lifecycle, spec: None, machine: MachineChange::Keep, unless_active: false, generations: 1 }
     }
 }
 
@@ -165,7 +167,7 @@ impl Store {
         let mut transaction = self.pool.begin().await?;
         let written = sqlx::query(
             "UPDATE projects
-             SET generation = generation + 1, lifecycle = $1, state = $2, desired = $3, spec = COALESCE($4, spec),
+             SET generation = generation + $9, lifecycle = $1, state = $2, desired = $3, spec = COALESCE($4, spec),
                  active_at = COALESCE($5, active_at)
              WHERE id = $6 AND generation = $7 AND ($8 IS NULL OR active_at = $8)",
         )
@@ -177,6 +179,7 @@ impl Store {
         .bind(seen.id.as_str())
         .bind(seen.generation)
         .bind(change.unless_active.then(|| seen.active_at.as_millisecond()))
+        .bind(i64::from(change.generations))
         .execute(&mut *transaction)
         .await?;
         if written.rows_affected() == 0 {
