@@ -13,4 +13,5 @@ mod relay;
 mod runtime;
 #[path = "../seams/runtime_cases.rs"]
 mod runtime_cases;
+mod soak;
 mod trouble;

@@ -90,6 +90,10 @@ impl Checkout {
         env: &[(String, String)],
     ) -> Result<Self, String> {
         let url = &project.repository.as_ref().ok_or("the project has no repository")?.clone_url;
+        Self::of_url(url, branch, env)
+    }
+
+    pub fn of_url(url: &str, branch: Option<&str>, env: &[(String, String)]) -> Result<Self, String> {
         let checkout =
             Self { directory: TempDir::with_prefix("berth-clone-").expect("a directory"), env: env.into() };
         let mut clone = checkout.command("git");

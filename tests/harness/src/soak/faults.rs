@@ -17,6 +17,8 @@ macro_rules! kinds {
 kinds! {
     /// What befalls one lifecycle.
     Mishap {
+        /// Only the storms, and the requests that others spoil.
+        NoMishap,
         /// This and the next two spoil one request, which may be another project's.
         ServerError,
         ReplyLost,

@@ -1,6 +1,6 @@
 //! What Berth has promised about one project, and the check of that with plain git.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use berth_client::{CommitId, Project};
 
@@ -22,7 +22,7 @@ impl Ledger {
     }
 
     /// Says what the forge lacks of a project that is closed, and whose workspace had these files.
-    pub fn audit(&mut self, closed: &Project, files: &Files, env: &[(String, String)]) -> Result<(), String> {
+    pub fn audit(&mut self, closed: &Project, files: &Files, bare: &Path) -> Result<(), String> {
         self.acknowledge(closed.saved.checkpoint.as_ref());
         let receipt = closed.receipt.as_ref().ok_or("it is closed without a receipt")?;
         let (Some(branch), Some(commit)) = (&receipt.branch, &receipt.commit) else {
@@ -33,7 +33,7 @@ impl Ledger {
         }
         self.commits.insert(commit.to_string());
 
-        let clone = Checkout::try_clone(closed, Some(branch), env)?;
+        let clone = Checkout::of_url(&bare.to_string_lossy(), Some(branch), &[])?;
         let log = clone.bash(
             "git log --remotes --format='%H %(trailers:key=Berth-Supersedes,valueonly,separator=%x20)'",
         );

@@ -1,6 +1,6 @@
 //! One project's lifecycles: open, work, a mishap, close.
 
-use berth_client::{Force, MachineId, Project, ProjectState, Wait};
+use berth_client::{Force, LeftOut, LeftOutReason, MachineId, Project, ProjectState, Wait};
 use fastrand::Rng;
 
 use super::{World, faults::Mishap, ledger::Ledger};
@@ -10,6 +10,7 @@ use crate::{
     patient::{A_WHILE, Outcome, is},
 };
 
+pub const OWNERS_FILE: &str = "owner.txt";
 const PATHS: [&str; 6] = ["a.txt", "b.txt", "src/c.rs", "src/deep/d", "設計 図.md", "e f"];
 
 /// Why a project's life was cut short.
@@ -74,7 +75,7 @@ impl<'a> Life<'a> {
             self.expect_same_files("after reopening").await?;
         }
         self.edit().await?;
-        if self.rng.bool() {
+        if self.rng.u8(..4) == 0 {
             self.checkpoint(false).await?;
         }
         self.suffer(mishap).await
@@ -109,9 +110,15 @@ impl<'a> Life<'a> {
     }
 
     pub async fn expect_same_files(&mut self, when: &str) -> Result<(), Finding> {
-        let before = self.files.clone();
+        // A new machine follows the forge, so it may also have what the owner pushed.
+        let owners = [LeftOut { path: OWNERS_FILE.into(), reason: LeftOutReason::Ignored }];
+        let before = self.files.clone().without(&owners);
         self.run("").await?;
-        self.files.compare(&before).map_err(|difference| Finding::Lost(format!("{when}: {difference}")))
+        self.files
+            .clone()
+            .without(&owners)
+            .compare(&before)
+            .map_err(|difference| Finding::Lost(format!("{when}: {difference}")))
     }
 
     pub async fn checkpoint(&mut self, pushed: bool) -> Outcome<()> {
@@ -145,12 +152,14 @@ impl<'a> Life<'a> {
         if project.state != ProjectState::Closed {
             project = self.world.berth.until(&project.id, "the close", is(ProjectState::Closed)).await?;
         }
-        self.ledger.audit(&project, &self.files, &self.world.github.git_env()).map_err(Finding::Lost)?;
+        let repositories = self.repositories();
+        let hosted = repositories.first().ok_or(Finding::Lost("the forge has no repository of it".into()))?;
+        self.ledger.audit(&project, &self.files, &hosted.path).map_err(Finding::Lost)?;
         let digits = self.machine().digits();
         if let Some(rest) = self.world.machines.list().into_iter().find(|name| name.contains(digits)) {
             return Err(Finding::Leaked(format!("it is closed, but there is still {rest}")));
         }
-        match self.repositories().len() {
+        match repositories.len() {
             1 => Ok(()),
             count => Err(Finding::Leaked(format!("it has {count} repositories"))),
         }

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::{
     faults::Mishap,
-    life::{Finding, Life},
+    life::{Finding, Life, OWNERS_FILE},
     lock,
     weather::any_operation,
 };
@@ -28,6 +28,7 @@ impl Life<'_> {
         let (berth, github, machines) = (&self.world.berth, self.world.github, self.world.machines);
         let id = self.project.id.clone();
         match mishap {
+            Mishap::NoMishap => return self.close().await,
             Mishap::ServerError => {
                 let status = [500, 502, 503][self.rng.usize(..3)];
                 github.fail_once(any_operation(&mut self.rng), Fault::ServerError(status));
@@ -171,7 +172,7 @@ impl Life<'_> {
         let project =
             self.world.berth.until(&self.project.id, "a repository", |now| now.repository.is_some()).await?;
         let script = format!(
-            "echo {} > owner.txt; git add owner.txt; git commit -qm Owner; git push -q; git rev-parse HEAD",
+            "echo {} > {OWNERS_FILE}; git add -A; git commit -qm Owner; git push -q; git rev-parse HEAD",
             self.rng.u64(..)
         );
         let env = self.world.github.git_env();

@@ -62,6 +62,8 @@ impl Plan {
         Self {
             seed: setting("BERTH_SOAK_SEED").unwrap_or_else(|| fastrand::u32(..).into()),
             time: Duration::from_secs(setting("BERTH_SOAK_MINUTES").unwrap_or(30u64).saturating_mul(60)),
+            // Half of all lifecycles, which keeps a long run affordable.
+            mishaps: [Mishap::ALL, &[Mishap::NoMishap; Mishap::ALL.len() - 2]].concat(),
             lifecycles_to_a_storm: 5,
             ..Self::short(setting("BERTH_SOAK_LIFECYCLES").unwrap_or(200), projects_at_once)
         }
