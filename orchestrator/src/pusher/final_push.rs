@@ -23,6 +23,8 @@ use crate::{
 
 /// How far back on a branch Berth looks for its own commits.
 const LOOK_BACK: usize = 1000;
+/// Room for a thousand submodules, whose paths still fit a command line.
+const SUBMODULE_LIST_BYTES: u64 = 96 << 10;
 
 /// Delivers the newest workspace that the forge has confirmed, and reads the refs back.
 pub async fn deliver(
@@ -148,6 +150,7 @@ impl<'a> Workspace<'a> {
         };
         if let Some(branch) = self.branch()
             && self.cache.git(&["check-ref-format", &format!("refs/heads/{branch}")]).answer().await?
+            && !self.has_dirty_submodule().await?
             && let Some(commit) = self.commit_for(branches.get(branch), &work).await?
         {
             let landed = match branches.get(branch) {
@@ -190,6 +193,25 @@ impl<'a> Workspace<'a> {
             _ if self.cache.describe(tip).await?.0 == self.tree => tip.clone(),
             _ => self.commit_on(&[tip]).await?,
         }))
+    }
+
+    /// Its files are saved in place of its gitlink, which on the branch would be the end of the submodule.
+    async fn has_dirty_submodule(&self) -> anyhow::Result<bool> {
+        let Some(head) = self.state.head_commit() else { return Ok(false) };
+        let registry = format!("--blob={}:.gitmodules", self.tree);
+        let ask = ["config", &registry, "--no-includes", "-z", "--get-regexp", r"^submodule\..*\.path$"];
+        let listing = self.cache.git(&ask).beginning(SUBMODULE_LIST_BYTES).await?;
+        let listing = String::from_utf8_lossy(&listing);
+        let paths: Vec<_> = listing.split('\0').filter_map(|entry| Some(entry.split_once('\n')?.1)).collect();
+        if paths.is_empty() {
+            return Ok(false);
+        }
+        let options = ["diff-tree", "-r", "-t", "-z", "--diff-filter=AD", head.as_str(), &self.tree, "--"];
+        let changes = self.cache.git(&[&options[..], &paths].concat()).beginning(16 << 20).await?;
+        let changes = String::from_utf8_lossy(&changes);
+        let fields: Vec<_> = changes.split('\0').collect();
+        let with = |modes| fields.chunks_exact(2).filter(move |pair| pair[0].starts_with(modes));
+        Ok(with(":160000 000000").any(|gone| with(":000000 040000").any(|new| new[1] == gone[1])))
     }
 
     async fn head_if_clean(&self) -> anyhow::Result<Option<&CommitId>> {

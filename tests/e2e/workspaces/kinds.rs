@@ -126,7 +126,8 @@ fn kinds() -> Vec<Kind> {
             then: "echo more >> edited/x.log; echo new > edited/new; (cd ahead; echo own > own; commit Own)
                    git -C mended checkout -q file",
             apart: &["mended"],
-            in_clone: "git ls-tree HEAD mended | grep ^160000; git ls-tree HEAD~ edited | grep ^160000",
+            in_clone: "git ls-tree HEAD mended | grep ^160000; git ls-tree HEAD~ edited | grep ^160000
+                       git branch --show-current | grep ^berth/closed-",
             ..kind("dirty submodules", "published edited; published ahead; published mended; commit Submodules; echo x > mended/file")
         },
         Kind {
