@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use berth_client::{CloseProject, Project, ProjectState, Wait};
 use berth_harness::{
     checkout::Checkout,
+    gitea::Gitea,
     github::GitHub,
     memory::Gauge,
     server::{Binaries, Server},
@@ -22,7 +23,9 @@ const DIGEST: &str = "files() { find . -name .git -prune -o -type f -print0; }
 #[ignore = "takes minutes: ./dev soak --large"]
 async fn a_gibibyte_is_saved_and_reopened_in_150_mib() {
     let fill = "for n in $(seq 16); do head -c 64M /dev/urandom > node_modules/$n.bin; done";
-    round_trip("1 GiB in 16 files", fill, 16).await;
+    // The stand-in is silent while it takes in a push, and for this one longer than git waits.
+    let gitea = Gitea::start().await;
+    round_trip("1 GiB in 16 files", fill, 16, &gitea.env(), &gitea.git_env()).await;
 }
 
 #[tokio::test]
@@ -30,13 +33,15 @@ async fn a_gibibyte_is_saved_and_reopened_in_150_mib() {
 async fn two_hundred_thousand_files_are_saved_and_reopened_in_150_mib() {
     let fill = r#"perl -e 'for $d (1..2000) { mkdir "node_modules/$d"; for $f (1..100) {
                       open(F, ">", "node_modules/$d/$f.txt") or die; print F "file $f of directory $d\n" x 10 } }'"#;
-    round_trip("200,000 files", fill, 200_000).await;
+    let github = GitHub::start();
+    round_trip("200,000 files", fill, 200_000, &github.env(), &github.git_env()).await;
 }
 
-/// Every setting is the default. The forge is the stand-in, whose git is no child of the server's.
-async fn round_trip(title: &str, fill: &str, files: usize) {
-    let (binaries, github) = (Binaries::copy(BERTH), GitHub::start());
-    let forge = github.env();
+type Variables = [(String, String)];
+
+/// Every setting is the default. The forge is a server, so that its git is no child of Berth's.
+async fn round_trip(title: &str, fill: &str, files: usize, forge: &Variables, git_env: &Variables) {
+    let binaries = Binaries::copy(BERTH);
     let forge: Vec<_> = forge.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
     let server = Server::start(binaries.berth(), &forge).await;
     let gauge = Gauge::watch(server.pid());
@@ -58,7 +63,7 @@ async fn round_trip(title: &str, fill: &str, files: usize) {
     assert_eq!(server.bash(&project, DIGEST).await, before);
     let peaks = gauge.stop();
     println!("{title}: saved in {saved:.0?}, closed in {closing:.0?}, reopened in {reopening:.0?}\n{peaks}");
-    assert_eq!(Checkout::of_receipt(&closed, &github.git_env()).bash(DIGEST), before);
+    assert_eq!(Checkout::of_receipt(&closed, git_env).bash(DIGEST), before);
     assert!(peaks.process < 150 * MIB && peaks.largest_git < 150 * MIB);
 }
 
