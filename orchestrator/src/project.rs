@@ -263,6 +263,13 @@ impl Saves {
         Some(Fault { paths, ..Fault::new(Trouble::ContentRefused.code(), &refusals.detail) })
     }
 
+    /// Whether the repository has gone, with something that it had confirmed.
+    pub fn lost_its_base(&self) -> bool {
+        let missing = |trouble: &PushTrouble| trouble.fault.code == Trouble::Missing.code();
+        self.trouble.as_ref().is_some_and(missing)
+            && (self.files.pushed.is_some() || self.history.pushed.is_some())
+    }
+
     /// Whether the outbox holds anything.
     pub fn unpushed(&self) -> bool {
         self.files.tip != self.files.pushed || self.history.tip != self.history.pushed

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_client::{Project, ProjectState};
+use berth_client::{Force, Project, ProjectState};
 use berth_harness::{checkout::Checkout, github::GitHub, server::Server};
 
 use crate::{
@@ -90,4 +90,22 @@ async fn after_a_deletion_the_machine_sends_everything_again_and_a_blocked_close
     assert_eq!(Checkout::of_receipt(&finished, &github.git_env()).bash(SUMMARY), DELIVERED);
     assert_eq!(refs(&replaced, &github), "", "the repository that took the name got nothing");
     assert_eq!(server.bash(&server.open("replaced").await, "git log -1 --format=%s side").await, "One\n");
+}
+
+#[tokio::test]
+async fn keep_saved_after_a_deletion_first_takes_everything_from_the_machine() {
+    let (mut server, github) = on_github(&[]).await;
+    let project = with_work(&server, "forced").await;
+    server.kill();
+    github.delete(full_name(&project));
+    server.start_again().await;
+    server.bash(&project, "echo two >> a").await;
+    assert_eq!(reason(&server.try_close(&project, None).await), "repository_missing");
+    assert_eq!(server.try_close(&project, Some(Force::KeepSaved)).await.state, ProjectState::Closed);
+
+    server.client.move_repository(&project.id).await.unwrap();
+    let delivered =
+        |project: &Project| project.receipt.as_ref().is_some_and(|receipt| receipt.commit.is_some());
+    let closed = server.until(&project, "the final push", delivered).await;
+    assert_eq!(Checkout::of_receipt(&closed, &github.git_env()).bash(SUMMARY), DELIVERED);
 }

@@ -59,6 +59,13 @@ pub(super) fn closing(situation: Situation) -> Step {
                     situation.now,
                 );
             }
+            // What is in the outbox builds on what the forge had, and is of no use without it.
+            Some(_) if close.force.is_some() && project.saves.lost_its_base() => {
+                return match machine.contact.ready() {
+                    Some(_) => Step::Resend,
+                    None => block(project, Obstacle::Machine, unreachable(&machine.observed), situation.now),
+                };
+            }
             Some(_) => {}
         }
     }

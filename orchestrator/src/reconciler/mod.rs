@@ -10,7 +10,12 @@ mod tests;
 use std::{fmt, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use berth_protocol::{MachineId, ProjectId, api::Fault, api::ProjectState, tunnel::CheckpointReply};
+use berth_protocol::{
+    MachineId, ProjectId,
+    api::Fault,
+    api::ProjectState,
+    tunnel::{Chain, CheckpointReply},
+};
 use plan::{Sighting, Situation, Step};
 use secrecy::SecretString;
 
@@ -24,7 +29,7 @@ use crate::{
     random,
     runtime::{Observed, Runtime, RuntimeError},
     signals::Signals,
-    store::{Change, MachineChange, Store},
+    store::{Adoption, Change, MachineChange, Store},
 };
 
 /// Enough to hash and upload the largest workspace; a daemon that never answers gets no more.
@@ -79,6 +84,7 @@ impl Reconciler {
                     step = self.seal(&project).await?;
                     continue;
                 }
+                Step::Resend => return self.resend(&project).await.map(|()| None),
                 Step::Restart => {
                     step = self.restart(&project).await?;
                     continue;
@@ -147,6 +153,15 @@ impl Reconciler {
             }
         };
         Ok(step.waking_by(Some(clock::after(clock::now(), RESTART_PAUSE))))
+    }
+
+    async fn resend(&self, project: &Project) -> anyhow::Result<()> {
+        for chain in [Chain::History, Chain::Files] {
+            let (from, holder) = (project.saves.chain(chain).tip.as_ref(), project.used_machine());
+            self.store.adopt(&project.id, Adoption { chain, from, to: None, holder }, clock::now()).await?;
+        }
+        self.signals.changed(&project.id);
+        Ok(())
     }
 
     /// Gives up as soon as someone asks for something else, such as an open or a force.

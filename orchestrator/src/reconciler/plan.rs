@@ -56,6 +56,8 @@ pub enum Step {
     Restart,
     /// Stop all that runs in the machine, and take the last checkpoint.
     Seal,
+    /// Begin both chains again, so that the machine sends all that it has.
+    Resend,
 }
 
 pub fn plan(situation: Situation) -> Step {

@@ -123,6 +123,7 @@ impl World {
                 assert!(until.is_none_or(|until| until > self.now), "it waits for the past");
                 return false;
             }
+            Step::Resend => unreachable!("no repository is deleted here"),
             Step::Restart | Step::Seal => {
                 self.observed = Observed::Up;
                 return true;

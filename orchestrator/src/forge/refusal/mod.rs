@@ -65,11 +65,7 @@ const RULES: &[Rule] = &[
         trouble: Trouble::ContentRefused,
         advice: "The forge found a secret. Remove it from every commit, or allow it on the forge.",
     },
-    Rule {
-        signs: &["to create or update workflow"],
-        trouble: Trouble::ContentRefused,
-        advice: NO_WORKFLOWS,
-    },
+    Rule { signs: &["to create or update workflow"], trouble: Trouble::ContentRefused, advice: NO_WORKFLOWS },
     Rule {
         signs: &["protected from changing file"],
         trouble: Trouble::Protected,
