@@ -29,7 +29,14 @@ use sqlx::{
 use crate::{config::Database, random};
 
 /// In order. A released migration is never edited: the database holds its checksum.
-const MIGRATIONS: &[(&str, &str)] = &[("projects", include_str!("../../../migrations/0001_projects.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("projects", include_str!("../../../migrations/0001_projects.sql")),
+    ("access", include_str!("../../../migrations/0002_access.sql")),
+    ("accounts", include_str!("../../../migrations/0003_accounts.sql")),
+    ("events", include_str!("../../../migrations/0004_events.sql")),
+    ("pool", include_str!("../../../migrations/0005_pool.sql")),
+    ("replicas", include_str!("../../../migrations/0006_replicas.sql")),
+];
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// An acknowledged checkpoint has to survive a power cut, and a drained outbox to give its space back.
 const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \

@@ -1,0 +1,1 @@
+-- This text runs on SQLite and on PostgreSQL.
