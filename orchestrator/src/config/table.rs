@@ -58,6 +58,8 @@ settings! {
     MACHINE_CPU: "machine_cpu", Plain("QUANTITY"), Server, Some("2"), "A Pod's CPU limit";
     MACHINE_MEMORY: "machine_memory", Plain("QUANTITY"), Server, Some("2Gi"), "A Pod's memory limit";
     MACHINE_DISK: "machine_disk", Plain("SIZE"), Server, Some("10GiB"), "A machine's disk quota";
+    CATALOGUE: "catalogue", Plain("JSON"), Server, None, "The images and sizes on offer besides `default`";
+    POOL_SIZE: "pool_size", Plain("NUMBER"), Server, Some("2"), "How many blank machines are kept ready";
     FORGE: "forge", Plain("NAME"), Server, Some("local"), "Where repositories live: local, github or gitea";
     FORGE_URL: "forge_url", Plain("URL"), Server, None,
         "The forge's API [default for github: https://api.github.com]";

@@ -129,6 +129,8 @@ pub fn berth(binary: impl AsRef<Path>, data_dir: &Path) -> Command {
     }
     // Merely unset, it would default to the caller's ~/.kube/config.
     command.env("KUBECONFIG", "/dev/null").env("BERTH_DATA_DIR", data_dir).stdin(Stdio::null());
+    // A test that is not about the pool knows every machine by its project.
+    command.env("BERTH_POOL_SIZE", "0");
     command
 }
 
