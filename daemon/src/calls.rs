@@ -1,6 +1,6 @@
 //! Answering the streams that the gateway opens.
 
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, io, mem, sync::Arc};
 
 use berth_protocol::{
     CommitId,
@@ -38,6 +38,10 @@ async fn control(machine: &Machine, stream: Stream) -> io::Result<()> {
         loop {
             let assignment: Assignment = reader.receive().await?;
             machine.markers.note(|marks| marks.generation = marks.generation.max(assignment.generation));
+            // Before any command that has waited for this assignment.
+            if let Err(error) = crate::origin::config::ignore(&assignment.keep) {
+                tracing::warn!(%error, "git could not be told to ignore the `keep` paths");
+            }
             machine.assignment.send_replace(Some(assignment));
         }
     };
@@ -92,8 +96,14 @@ async fn rewind(machine: &Machine, commit: CommitId, stream: &mut Stream) -> Che
     if machine.ending.is_cancelled() {
         return failed("The machine is shutting down. Try again when the project has a new one.");
     }
-    let report = turn.rewind(commit, pack).await;
-    reply(report, &machine.notices.borrow().not_kept)
+    let mut report = turn.rewind(commit, pack).await;
+    let left_alone = mem::take(&mut report.left_alone);
+    match reply(report, &machine.notices.borrow().not_kept) {
+        CheckpointReply::Saved { checkpoint, omissions, .. } => {
+            CheckpointReply::Rewound { checkpoint, omissions, left_alone }
+        }
+        failed => failed,
+    }
 }
 
 /// Reads the body to its end even if the disk is full, since the gateway listens only after that.

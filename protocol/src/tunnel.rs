@@ -209,6 +209,13 @@ pub enum CheckpointReply {
         history: Option<CommitId>,
         omissions: Omissions,
     },
+    /// What a rewind answers in place of `Saved`.
+    Rewound {
+        checkpoint: CommitId,
+        omissions: Omissions,
+        /// Paths that are not as in the earlier checkpoint: one more than the API lists, at most.
+        left_alone: Vec<String>,
+    },
     Failed {
         fault: Fault,
     },

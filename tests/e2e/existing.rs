@@ -265,3 +265,38 @@ async fn lfs_pointers_submodules_and_a_flawed_old_history_come_back_undamaged() 
         "A\tnew.txt\none\ntwo\n"
     );
 }
+
+#[tokio::test]
+async fn a_branch_that_cannot_exist_beside_one_of_the_owners_is_refused() {
+    let (server, github) = on_github(&[]).await;
+    let laptop =
+        Laptop::on_github(&server, &github, "acme/shop").publish(&format!("{HISTORY}; git branch a/b"));
+    for (branch, other) in [("trunk/x", "`trunk`"), ("a", "`a/b`"), ("a/b/c/d", "`a/b`")] {
+        let error =
+            server.client.create(&request("x", "acme/shop", Some(branch)), Wait::No).await.unwrap_err();
+        let problem = error.problem().unwrap();
+        assert_eq!((problem.status, problem.code.as_str()), (422, "branch_conflict"));
+        assert!(problem.detail.contains(other), "{problem}");
+    }
+    laptop.open(&server, "x", Some("a/bc")).await;
+}
+
+#[tokio::test]
+async fn the_command_line_names_and_makes_the_move_that_frees_a_blocked_close() {
+    let (server, github) = on_github(&[]).await;
+    let berth = async |action: &str| {
+        let output =
+            tokio::process::Command::from(server.cli()).args([action, "shop"]).output().await.unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let project =
+        Laptop::on_github(&server, &github, "acme/shop").publish(HISTORY).open(&server, "shop", None).await;
+    github.set_archived("acme/shop", true);
+    server.bash(&project, "git switch -q --detach; echo work > b").await;
+    let (closed, said) = berth("close").await;
+    assert!(!closed && said.contains("`berth move shop`"), "{said}");
+    let (moved, said) = berth("move").await;
+    assert!(moved && github.repositories().len() == 2, "{said}");
+    let (closed, said) = berth("close").await;
+    assert!(closed && said.contains("a submodule was dirty, HEAD was detached"), "{said}");
+}

@@ -61,7 +61,7 @@ async fn a_keep_path_that_grows_too_large_is_named_blocks_a_close_and_keeps_its_
 async fn a_new_keep_list_applies_to_the_running_machine_and_a_tracked_file_comes_from_git() {
     let server = embedded(&[]).await;
     let project = server.open_with(&keeping("changed", &[".env"])).await;
-    server.bash(&project, "echo a > .env; echo b > .env.local; echo one > tracked; git add tracked").await;
+    server.bash(&project, "echo a > .env; echo b > .env.local; echo one > tracked; git add -f tracked").await;
     server.client.checkpoint(&project.id, Wait::No).await.unwrap();
     let mut changes = UpdateProject::default();
     changes.keep = Some(vec![".env.local".into(), "tracked".into()]);

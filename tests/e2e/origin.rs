@@ -291,3 +291,13 @@ async fn a_project_from_an_existing_repository_pulls_and_pushes_its_own_branch()
         format!("{work}\nfour\none\nthree\ntwo\none\n")
     );
 }
+
+#[tokio::test]
+async fn a_bare_pull_merges_and_a_global_identity_holds() {
+    let server = embedded(&[]).await;
+    let project = server.open("diverged").await;
+    owner(&laptop(&server, &project, &[]).await, "commit theirs; git push -q origin main");
+    let script = "commit ours; git log -1 --format=%an; git config --global user.name Mine
+        git pull -q; git push -q; git log -1 --merges --format=%an";
+    assert_eq!(agent(&server, &project, script).await, "Berth agent\nMine\n");
+}

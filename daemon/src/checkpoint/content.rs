@@ -20,6 +20,7 @@ use super::{
     endings::Normalized,
     failure::{Failure, Result},
     import::{self, BlobId, EXECUTABLE_MODE, FILE_MODE, Import, SYMLINK_MODE},
+    mask::Secrets,
     names::{self, MAX_SPECIAL_BYTES, Special},
     pace::{LARGE_BYTES, Pace},
     policy::Policy,
@@ -50,6 +51,8 @@ pub struct Memory {
     pace: Pace,
     /// Whether git accepts a blob as `.gitmodules`.
     verdicts: HashMap<BlobId, bool>,
+    /// By path, the version that a checkpoint had when a secret was first found there.
+    unmasked: HashMap<Vec<u8>, BlobId>,
 }
 
 pub struct Reader<'a> {
@@ -103,7 +106,7 @@ impl<'a> Reader<'a> {
                 Ok(target) => target.into_vec(),
                 Err(error) => return Ok(Content::Failed(error)),
             };
-            let masked = policy.secrets.mask(&mut target);
+            let masked = self.mask(path, &mut target, saved, None)?;
             return Ok(file(SYMLINK_MODE, (self.keep(path, &target, saved)?, masked), stat, false));
         }
         let (source, stat) = match disk::open_file(parent, name) {
@@ -123,7 +126,7 @@ impl<'a> Reader<'a> {
                 return Ok(Content::Failed(Errno::EIO));
             }
             let private_key = rules::is_private_key(name, &bytes);
-            let masked = policy.secrets.mask(&mut bytes);
+            let masked = self.mask(path, &mut bytes, saved, text)?;
             if text.is_some() && bytes.contains(&b'\r') {
                 let mut normalized = Vec::new();
                 policy.secrets.masking(Normalized::new(&bytes[..])).read_to_end(&mut normalized)?;
@@ -140,9 +143,74 @@ impl<'a> Reader<'a> {
         {
             Ok(Content::NotDue)
         } else {
-            let kept = self.keep_large(&source, path, size, saved, text)?;
+            let kept = match self.keep_unmasked(&source, path, size, saved, text)? {
+                Some(blob) => Some((blob, false)),
+                None => self.keep_large(&source, path, size, saved, text)?,
+            };
             Ok(kept.map_or(Content::Failed(Errno::EIO), |kept| file(mode, kept, &stat, false)))
         }
+    }
+
+    /// The versions of `path` that checkpoints have already. Masking one would hide nothing, and damage
+    /// a file that nobody has changed.
+    fn exempt(&mut self, path: &[u8], saved: Option<BlobId>) -> [Option<BlobId>; 2] {
+        // In a trial, `saved` may be from a submodule's repository.
+        if let Some(saved) = saved.filter(|_| !self.import.is_trial()) {
+            self.memory.unmasked.entry(path.to_vec()).or_insert(saved);
+        }
+        [saved, self.memory.unmasked.get(path).copied()]
+    }
+
+    /// Masks `bytes` unless they are exempt, and tells whether it did.
+    fn mask(
+        &mut self,
+        path: &[u8],
+        bytes: &mut Vec<u8>,
+        saved: Option<BlobId>,
+        text: Option<BlobId>,
+    ) -> Result<bool> {
+        if !self.policy.secrets.are_in(bytes) {
+            return Ok(false);
+        }
+        let exempt = self.exempt(path, saved);
+        if text.is_some() && exempt.contains(&text) {
+            let mut normalized = Vec::new();
+            Normalized::new(&bytes[..]).read_to_end(&mut normalized)?;
+            if text == Some(import::hash(&normalized)) {
+                *bytes = normalized;
+            }
+        }
+        Ok(!exempt.contains(&Some(import::hash(bytes))) && self.policy.secrets.mask(bytes))
+    }
+
+    /// Gives the blob of a large file that is exempt from masking.
+    fn keep_unmasked(
+        &mut self,
+        mut source: &fs::File,
+        path: &[u8],
+        size: u64,
+        saved: Option<BlobId>,
+        text: Option<BlobId>,
+    ) -> Result<Option<BlobId>> {
+        if self.policy.secrets.is_empty() {
+            return Ok(None);
+        }
+        let exempt = self.exempt(path, saved);
+        if exempt == [None; 2] {
+            return Ok(None);
+        }
+        if let Some(text) = text.filter(|_| exempt.contains(&text))
+            && self.keep_normalized(source, size, text, saved, &Secrets::default())?
+        {
+            return Ok(Some(text));
+        }
+        source.rewind()?;
+        let blob = import::hash_stream(source, size)?.filter(|&blob| exempt.contains(&Some(blob)));
+        if blob.is_none() || blob == saved {
+            return Ok(blob);
+        }
+        source.rewind()?;
+        Ok(self.import.stream(source, size)?.filter(|&stored| Some(stored) == blob))
     }
 
     fn keep(&mut self, path: &[u8], bytes: &[u8], saved: Option<BlobId>) -> Result<BlobId> {
@@ -165,7 +233,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<(BlobId, bool)>> {
         let Policy { secrets, refusals, .. } = self.policy;
         if let Some(text) = text
-            && self.keep_normalized(source, size, text, saved)?
+            && self.keep_normalized(source, size, text, saved, secrets)?
         {
             return Ok(Some((text, false)));
         }
@@ -198,8 +266,8 @@ impl<'a> Reader<'a> {
         size: u64,
         text: BlobId,
         saved: Option<BlobId>,
+        secrets: &Secrets,
     ) -> Result<bool> {
-        let secrets = &self.policy.secrets;
         let mut normalized = || source.rewind().map(|()| secrets.masking(Normalized::new(source.take(size))));
         let length = io::copy(&mut normalized()?, &mut io::sink()).unwrap_or(size);
         Ok(length < size

@@ -20,7 +20,7 @@ use super::{
     scan::{LeftOutPaths, Scan, Submodules},
     store::Store,
     tracked::Tracked,
-    tree::{Directory, Dirty},
+    tree::{Directory, Dirty, File},
     watch::Watcher,
 };
 
@@ -77,13 +77,36 @@ impl Files {
             files.file(path.strip_prefix(&top[..])?.strip_prefix(b"/")?).copied()
         });
         let known = self.tree.as_mut().and_then(|tree| tree.file(path).copied());
-        let Some(known) = known.or(in_submodule) else { return Ok(false) };
+        known.or(in_submodule).map_or(Ok(false), |known| self.has_content(store, parent, path, stat, known))
+    }
+
+    /// Whether the file at `path`, which is in `parent`, would be saved with the blob of `known`.
+    pub fn has_content(
+        &mut self,
+        store: &Store,
+        parent: BorrowedFd,
+        path: &[u8],
+        stat: &FileStat,
+        known: File,
+    ) -> Result<bool> {
         let mut reader = Reader::new(store, &self.policy, &mut self.memory, Effort::Requested);
         reader.import = Import::trial(store);
         Ok(match reader.read(parent, path, stat, Some(known), self.tracked.text(path))? {
             Content::Read(file) => file.blob == known.blob && file.altered != Some(LeftOutReason::Refused),
             _ => false,
         })
+    }
+
+    /// The paths of which the last checkpoint has an older version, as the present one cannot be saved.
+    pub fn outdated(&mut self) -> Vec<Vec<u8>> {
+        let Some(tree) = &mut self.tree else { return Vec::new() };
+        let blocking = self.left_out.iter().filter(|(_, reason)| reason.blocks()).map(|(path, _)| path);
+        blocking.filter(|path| tree.file(path).is_some()).cloned().collect()
+    }
+
+    /// Whether the index stands in for `path` while it is not on disk.
+    pub fn is_skipped(&self, path: &[u8]) -> bool {
+        self.tracked.skipped(path).is_some()
     }
 
     /// Takes note of what the agents' repository says about which files belong. Without a
@@ -134,6 +157,7 @@ impl Files {
             again: &mut self.again,
             patterns: self.exclude.iter().map(|patterns| (0, patterns.clone())).collect(),
             expects_crlf: false,
+            objects: None,
             path: Vec::new(),
         };
         scan.run(self.tree.get_or_insert_default(), &dirty)?;

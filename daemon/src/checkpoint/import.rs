@@ -45,6 +45,10 @@ impl<'a> Import<'a> {
         Self { trial: true, ..Self::new(store) }
     }
 
+    pub fn is_trial(&self) -> bool {
+        self.trial
+    }
+
     /// Gives the commit up, and clears away what git has begun.
     pub fn abandon(mut self) {
         if self.git.take().is_some() {

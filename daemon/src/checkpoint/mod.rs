@@ -42,7 +42,7 @@ use std::{
 
 use berth_protocol::{
     CommitId,
-    api::LeftOutReason,
+    api::{Checkpoint, LeftOutReason},
     tunnel::{Assignment, Chain, Omissions, Restore},
 };
 use tokio::sync::watch::Receiver;
@@ -84,6 +84,8 @@ pub struct Report {
     pub history_failure: Option<Failure>,
     /// Absent until a scan has succeeded.
     pub omissions: Option<Omissions>,
+    /// After a rewind, enough of the paths that it left alone to fill an answer and show that there are more.
+    pub left_alone: Vec<String>,
 }
 
 impl Report {
@@ -197,7 +199,10 @@ impl Engine {
         }
         let applied = rewind::apply(&self.workspace, &self.store, &mut self.files, present, commit);
         let after = self.save(Effort::Requested);
-        Report { checkpoint: applied.and(after.checkpoint), ..after }
+        let secrets = &self.files.policy.secrets;
+        let paths = applied.iter().flatten().take(Checkpoint::MOST_LEFT_ALONE + 1);
+        let left_alone = paths.map(|path| secrets.masked_text(&String::from_utf8_lossy(path))).collect();
+        Report { checkpoint: applied.and(after.checkpoint), left_alone, ..after }
     }
 
     /// Keeps the store small. Takes long at times, so it is no part of a save.
@@ -262,7 +267,8 @@ impl Engine {
                 .for_each(|entry| entry.path = self.files.policy.secrets.masked_text(&entry.path));
             Omissions::new(left_out)
         });
-        Report { checkpoint, history: self.markers.tips(Chain::History).uploaded, history_failure, omissions }
+        let history = self.markers.tips(Chain::History).uploaded;
+        Report { checkpoint, history, history_failure, omissions, left_alone: Vec::new() }
     }
 
     fn commit_files(&mut self, repository: &Repository, effort: Effort) -> Result<()> {

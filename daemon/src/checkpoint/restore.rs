@@ -22,9 +22,6 @@ const CONFIG: &str = "\
 \tfilemode = true
 \tbare = false
 \tlogallrefupdates = true
-[user]
-\tname = Berth agent
-\temail = agent@berth.invalid
 ";
 
 pub fn is_empty(workspace: &Path) -> io::Result<bool> {

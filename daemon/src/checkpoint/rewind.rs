@@ -25,6 +25,7 @@ use super::{
     names::{self, MAX_DEPTH, Special},
     objects::Objects,
     store::Store,
+    tree::File,
 };
 
 /// A mode and an id.
@@ -41,21 +42,24 @@ struct Rewind<'a> {
     store: &'a Store,
     files: &'a mut Files,
     objects: Objects,
+    left_alone: BTreeSet<Vec<u8>>,
 }
 
-/// `files` must be in step with `present`. A path that fails does not hold up the others.
+/// Gives the paths that it left alone although they are not as in `target`. `files` must be in step
+/// with `present`. A path that fails does not hold up the others.
 pub fn apply(
     workspace: &Path,
     store: &Store,
     files: &mut Files,
     present: &CommitId,
     target: &CommitId,
-) -> Result<()> {
+) -> Result<BTreeSet<Vec<u8>>> {
     let trees = [store.tree_of(present)?, store.tree_of(target)?];
     let listing = store.git("diff-tree").args(["-r", "-z", "--raw"]).args(trees).run()?;
     let fields: Vec<_> = listing.split(|&byte| byte == 0).collect();
     let mut changes: Vec<_> = fields.chunks_exact(2).filter_map(|pair| change(pair[0], pair[1])).collect();
-    let mut rewind = Rewind { workspace, store, files, objects: Objects::of(store, None)? };
+    let left_alone = files.outdated().into_iter().collect();
+    let mut rewind = Rewind { workspace, store, files, objects: Objects::of(store, None)?, left_alone };
 
     // The files of a submodule that is checked out are not in a checkpoint that has its gitlink.
     let gitlinks = changes.iter().filter(|change| matches!(change.to, Some((GITLINK_MODE, _))));
@@ -81,7 +85,7 @@ pub fn apply(
             rewind.open(path, false).and_then(|(dir, name)| unlinkat(dir, name, UnlinkatFlags::RemoveDir));
     }
     match failures.first() {
-        None => Ok(()),
+        None => Ok(rewind.left_alone),
         Some((path, failure)) => {
             let (path, count) = (String::from_utf8_lossy(path), failures.len());
             Err(Failure::Incomplete(format!(
@@ -109,22 +113,44 @@ fn change<'a>(record: &[u8], path: &'a [u8]) -> Option<Change<'a>> {
 
 impl Rewind<'_> {
     fn make(&mut self, change: &Change) -> Result<()> {
+        let skipped = self.files.is_skipped(change.path);
         let (dir, name) = match self.open(change.path, change.to.is_some()) {
             // What is in the way was never saved.
-            Err(error) if disk::was_replaced(error) => return Ok(()),
+            Err(error) if disk::was_replaced(error) => {
+                return self.leave(change, change.to.is_some() || skipped);
+            }
             opened => opened?,
         };
         let dir = dir.as_fd();
         let mut permissions = None;
         match disk::lstat(dir, name) {
+            Err(Errno::ENOENT) if change.to.is_none() => return self.leave(change, skipped),
             Err(Errno::ENOENT) => {}
             Err(error) => return Err(error.into()),
             Ok(stat) if disk::kind(&stat) == SFlag::S_IFDIR => {
-                if matches!(change.to, Some((GITLINK_MODE, _))) || !remove_if_hollow(dir, name, 0) {
-                    return Ok(());
+                if matches!(change.to, Some((GITLINK_MODE, _))) {
+                    let checked_out = disk::lstat(dir, &[name, b"/.git"].concat()[..]).is_ok();
+                    return self.leave(change, checked_out || change.from.is_some());
+                }
+                if !remove_if_hollow(dir, name, 0) {
+                    return self.leave(change, change.to.is_some());
                 }
             }
-            Ok(stat) if !self.files.is_saved(self.store, dir, change.path, &stat)? => return Ok(()),
+            Ok(stat) if !self.files.is_saved(self.store, dir, change.path, &stat)? => {
+                let same = match change.to {
+                    Some((mode, blob)) if [SFlag::S_IFREG, SFlag::S_IFLNK].contains(&disk::kind(&stat)) => {
+                        self.files.has_content(
+                            self.store,
+                            dir,
+                            change.path,
+                            &stat,
+                            File::unread(mode, blob),
+                        )?
+                    }
+                    _ => false,
+                };
+                return self.leave(change, !same);
+            }
             Ok(stat) => match change.to {
                 None | Some((GITLINK_MODE, _)) => unlinkat(dir, name, UnlinkatFlags::NoRemoveDir)?,
                 Some((mode, blob)) if disk::kind(&stat) == SFlag::S_IFREG && mode != SYMLINK_MODE => {
@@ -143,6 +169,12 @@ impl Rewind<'_> {
             Some((GITLINK_MODE, _)) => Ok(mkdirat(dir, name, Mode::from_bits_truncate(0o777))?),
             Some(version) => self.write(dir, name, version, permissions),
         }
+    }
+
+    /// Makes no change, and notes the path if it `differs` from the target's.
+    fn leave(&mut self, change: &Change, differs: bool) -> Result<()> {
+        self.left_alone.extend(differs.then(|| change.path.to_vec()));
+        Ok(())
     }
 
     /// Through a draft, so that a full disk leaves the file as it was and a hard link is not written through.

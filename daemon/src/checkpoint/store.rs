@@ -88,9 +88,14 @@ impl Store {
         Ok(tempfile::tempfile_in(&self.dir)?)
     }
 
+    /// A directory that disappears when it is dropped.
+    pub fn scratch_directory(&self) -> Result<tempfile::TempDir> {
+        Ok(tempfile::Builder::new().prefix("tmp_").tempdir_in(&self.dir)?)
+    }
+
     /// A store for an experiment, which lasts as long as the directory that comes with it.
     pub fn scratch_store(&self) -> Result<(tempfile::TempDir, Self)> {
-        let dir = tempfile::Builder::new().prefix("tmp_").tempdir_in(&self.dir)?;
+        let dir = self.scratch_directory()?;
         let store = Self::at(dir.path().join("git"));
         store.create()?;
         Ok((dir, store))

@@ -1,7 +1,7 @@
 //! What the agents' index says about the paths in it.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     ops::Bound,
     time::SystemTime,
 };
@@ -11,9 +11,9 @@ use nix::fcntl::AT_FDCWD;
 use super::{
     disk,
     failure::{Failure, Result},
-    import::{BlobId, parse_id},
+    import::{BlobId, GITLINK_MODE, parse_id},
     repository::Repository,
-    tree::Stamp,
+    tree::{Name, Stamp},
 };
 
 /// The files whose line endings git converts.
@@ -28,8 +28,12 @@ enum Entry {
     Gitlink(BlobId),
 }
 
+/// The mode and id of each entry that is `skip-worktree`.
+type Skipped = BTreeMap<Name, (u32, BlobId)>;
+
 #[derive(Default)]
 pub struct Tracked {
+    skipped: Skipped,
     paths: BTreeMap<Box<[u8]>, Entry>,
     stamp: Option<Stamp>,
     /// HEAD when the index was read, if there are attributes that make it matter.
@@ -56,6 +60,20 @@ impl Tracked {
         if let Entry::Gitlink(commit) = self.paths.get(path)? { Some(*commit) } else { None }
     }
 
+    /// The mode and id of a path that git does not expect on disk.
+    pub fn skipped(&self, path: &[u8]) -> Option<(u32, BlobId)> {
+        self.skipped.get(path).copied()
+    }
+
+    /// The names in a directory that are such paths, or lead to one.
+    pub fn skipped_in(&self, directory: &[u8]) -> BTreeSet<Name> {
+        let prefix = if directory.is_empty() { Vec::new() } else { [directory, b"/"].concat() };
+        let after = self.skipped.range::<[u8], _>((Bound::Included(prefix.as_slice()), Bound::Unbounded));
+        let below = after.map_while(|(path, _)| path.strip_prefix(prefix.as_slice()));
+        let names = below.filter_map(|rest| rest.split(|&byte| byte == b'/').next());
+        names.filter(|name| !matches!(*name, b"" | b"." | b"..")).map(Name::from).collect()
+    }
+
     /// Has the next refresh read the index, which an edit of the attributes alone does not.
     pub fn doubt(&mut self) {
         self.stamp = None;
@@ -71,7 +89,7 @@ impl Tracked {
         if self.stamp == Some(stamp) && (self.head.is_none() || self.head == Some(repository.head()?)) {
             return Ok(());
         }
-        let paths = match self.read(repository) {
+        let (paths, skipped) = match self.read(repository) {
             Err(Failure::Damaged(_)) => return Ok(()),
             outcome => outcome?,
         };
@@ -80,25 +98,35 @@ impl Tracked {
                 changed(path, matches!(entry, Entry::Text(_)));
             }
         }
-        (self.paths, self.stamp) = (paths, stamp.settled(now));
+        for path in self.skipped.keys().chain(skipped.keys()) {
+            if self.skipped.get(path) != skipped.get(path) {
+                changed(path, false);
+            }
+        }
+        (self.paths, self.skipped, self.stamp) = (paths, skipped, stamp.settled(now));
         Ok(())
     }
 
-    fn read(&mut self, repository: &Repository) -> Result<BTreeMap<Box<[u8]>, Entry>> {
-        let list = |pathspecs: &[&str]| repository.git("ls-files").args(["-sz", "--"]).args(pathspecs).run();
-        let mut paths: BTreeMap<Box<[u8]>, _> = records(&list(&[])?)
-            .map(|(is_gitlink, id, path)| {
-                (path.into(), if is_gitlink { Entry::Gitlink(id) } else { Entry::Plain })
-            })
-            .collect();
+    fn read(&mut self, repository: &Repository) -> Result<(BTreeMap<Name, Entry>, Skipped)> {
+        // Git lists the files in the trees of a sparse index. Without the setting, the flag that it shows
+        // would depend on what is on disk at the moment.
+        let list = |pathspecs: &[&str]| {
+            let git = repository.git("ls-files").args(["-stz", "--"]).args(pathspecs);
+            git.env("GIT_CONFIG_PARAMETERS", "'sparse.expectFilesOutsideOfPatterns=true'").run()
+        };
+        let (mut paths, mut skipped) = (BTreeMap::<Name, _>::new(), Skipped::new());
+        for (is_skipped, mode, id, path) in records(&list(&[])?) {
+            paths.insert(path.into(), if mode == GITLINK_MODE { Entry::Gitlink(id) } else { Entry::Plain });
+            skipped.extend(is_skipped.then(|| (path.into(), (mode, id))));
+        }
         let has_attributes = paths.keys().any(|path| path.ends_with(b".gitattributes"));
         self.head = has_attributes.then(|| repository.head()).transpose()?;
-        let Some(Some(head)) = &self.head else { return Ok(paths) };
+        let Some(Some(head)) = &self.head else { return Ok((paths, skipped)) };
         let compare = repository.git("diff-index").args(["--cached", "--name-only", "-z", head, "--"]);
         match compare.run().and_then(|staged| Ok((staged, list(&TEXT)?))) {
             Ok((staged, text)) => {
                 let staged: HashSet<_> = staged.split(|&byte| byte == 0).collect();
-                for (_, blob, path) in records(&text).filter(|(.., path)| !staged.contains(path)) {
+                for (.., blob, path) in records(&text).filter(|(.., path)| !staged.contains(path)) {
                     if let Some(entry @ Entry::Plain) = paths.get_mut(path) {
                         *entry = Entry::Text(blob);
                     }
@@ -108,13 +136,14 @@ impl Tracked {
             Err(Failure::Damaged(_)) => {}
             Err(failure) => return Err(failure),
         }
-        Ok(paths)
+        Ok((paths, skipped))
     }
 }
 
-/// From `MODE ID STAGE<tab>PATH`: whether it is a gitlink, the id and the path.
-fn records(listing: &[u8]) -> impl Iterator<Item = (bool, BlobId, &[u8])> {
+/// From `TAG MODE ID STAGE<tab>PATH`: whether it is `skip-worktree`, the mode, the id and the path.
+fn records(listing: &[u8]) -> impl Iterator<Item = (bool, u32, BlobId, &[u8])> {
     listing.split(|&byte| byte == 0).filter_map(|record| {
-        Some((record.starts_with(b"16"), parse_id(record.get(7..47)?)?, record.get(50..)?))
+        let mode = u32::from_str_radix(str::from_utf8(record.get(2..8)?).ok()?, 8).ok()?;
+        Some((record.starts_with(b"S"), mode, parse_id(record.get(9..49)?)?, record.get(52..)?))
     })
 }

@@ -22,6 +22,8 @@ use super::{
 use crate::project::{Progress, Project};
 
 const SCAN_LIMIT: Duration = Duration::from_secs(30 * 60);
+/// In bytes. No machine saves a longer one.
+const LONGEST_PATH: usize = 4000;
 
 type Answer = Result<(StatusCode, Json<Checkpoint>), ApiError>;
 
@@ -72,7 +74,7 @@ pub async fn create_checkpoint(
 /// Go back to a checkpoint
 ///
 /// The present files are checkpointed first, so this can be undone. What was never saved, and the
-/// workspace's git repository, are left alone.
+/// workspace's git repository, are left alone. `left_alone` lists the paths that still differ for that.
 #[utoipa::path(post, path = "/v1/projects/{id}/checkpoints/{commit}/restore", tag = "saving",
     params(("id" = ProjectId, Path), ("commit" = CommitId, Path), Waiting),
     responses(
@@ -109,11 +111,18 @@ async fn answer(
         None => Ok(saving.await),
     };
     let Ok(saving) = saving else {
-        let unmade =
-            Checkpoint { commit: None, pushed: false, left_out: Vec::new(), left_out_truncated: false };
+        let unmade = Checkpoint {
+            commit: None,
+            pushed: false,
+            left_out: Vec::new(),
+            left_out_truncated: false,
+            left_alone: Vec::new(),
+            left_alone_truncated: false,
+        };
         return Ok((StatusCode::ACCEPTED, Json(unmade)));
     };
-    let (mut commit, omissions, Project { saves: then, .. }) = saving.map_err(anyhow::Error::from)??;
+    let (mut commit, omissions, mut left_alone, Project { saves: then, .. }) =
+        saving.map_err(anyhow::Error::from)??;
 
     // A chain is pushed in order, so a push that reaches this far includes the checkpoint.
     let reached = |now: &Progress, then: &Progress| now.pushed_upload >= then.tip_upload;
@@ -132,19 +141,29 @@ async fn answer(
     }
     let status = if deadline.is_none() || settled(&project) { StatusCode::OK } else { StatusCode::ACCEPTED };
     let Omissions { left_out, truncated: left_out_truncated } = project.saves.with_refused(&omissions);
+    let left_alone_truncated = left_alone.len() > Checkpoint::MOST_LEFT_ALONE;
+    left_alone.truncate(Checkpoint::MOST_LEFT_ALONE);
+    left_alone.iter_mut().for_each(|path| path.truncate(path.floor_char_boundary(LONGEST_PATH)));
     Ok((
         status,
-        Json(Checkpoint { commit: Some(commit), pushed: pushed(&project), left_out, left_out_truncated }),
+        Json(Checkpoint {
+            commit: Some(commit),
+            pushed: pushed(&project),
+            left_out,
+            left_out_truncated,
+            left_alone,
+            left_alone_truncated,
+        }),
     ))
 }
 
-/// Gives the checkpoint, what it lacks, and the project as it is with it.
+/// Gives the checkpoint, what it lacks, what a restore left alone, and the project as it is with it.
 async fn save(
     api: Arc<Api>,
     id: ProjectId,
     machine: MachineId,
     back_to: Option<CommitId>,
-) -> Result<(CommitId, Omissions, Project), ApiError> {
+) -> Result<(CommitId, Omissions, Vec<String>, Project), ApiError> {
     let reply = match back_to {
         None => timeout(SCAN_LIMIT, api.links.checkpoint(&machine, None)).await,
         Some(commit) => {
@@ -152,13 +171,12 @@ async fn save(
             timeout(SCAN_LIMIT, api.links.rewind(&machine, commit, pack)).await
         }
     };
-    match reply {
+    let (checkpoint, omissions, left_alone) = match reply {
         Ok(Ok(CheckpointReply::Saved { checkpoint, omissions, .. })) => {
-            let project = api.project(&id).await?;
-            api.store.record_omissions(&id, &machine, &omissions).await?;
-            api.store.hurry(&id).await?;
-            api.signals.changed(&id);
-            Ok((checkpoint, omissions, project))
+            Ok((checkpoint, omissions, Vec::new()))
+        }
+        Ok(Ok(CheckpointReply::Rewound { checkpoint, omissions, left_alone })) => {
+            Ok((checkpoint, omissions, left_alone))
         }
         Ok(Ok(CheckpointReply::Failed { fault })) if fault.code == "project_not_running" => {
             Err(ApiError::of_fault(StatusCode::CONFLICT, fault))
@@ -167,5 +185,10 @@ async fn save(
             Err(ApiError::of_fault(StatusCode::SERVICE_UNAVAILABLE, fault))
         }
         _ => Err(ApiError::machine_unreachable("The machine did not finish the checkpoint. Try again.")),
-    }
+    }?;
+    let project = api.project(&id).await?;
+    api.store.record_omissions(&id, &machine, &omissions).await?;
+    api.store.hurry(&id).await?;
+    api.signals.changed(&id);
+    Ok((checkpoint, omissions, left_alone, project))
 }

@@ -89,6 +89,11 @@ pub enum Action {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Move a project to a new repository, as when its own is deleted, public or archived
+    Move {
+        /// The project's canvas id
+        canvas: String,
+    },
     /// Check each prerequisite, and say how to mend it
     Doctor,
     /// Print a shell's completion script

@@ -45,9 +45,7 @@ pub async fn restore(
         let id = named(client, canvas).await?.id;
         let commit = Progress::during("finding the checkpoint", resolve(client, &id, digits)).await?;
         let restored = Progress::during("restoring", client.restore(&id, &commit, Wait::No)).await?;
-        output.show(&restored, || {
-            vec![format!("{canvas} has the files of {commit:.12} again; those from before are in the checkpoint before the newest")]
-        })?;
+        output.show(&restored, || report::restored(canvas, &commit, &restored))?;
         Ok(ExitCode::SUCCESS)
     })
     .await

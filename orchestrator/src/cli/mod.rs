@@ -72,6 +72,7 @@ async fn perform(action: Action, flags: &ArgMatches, output: Output) -> anyhow::
         Action::Close { canvas, force, no_wait } => {
             projects::close(&sources()?, &canvas, force, no_wait, output).await
         }
+        Action::Move { canvas } => projects::move_repository(&sources()?, &canvas, output).await,
         Action::Doctor => doctor::doctor(sources(), output).await,
         Action::Completions { shell } => completions(shell, output),
     }

@@ -1,4 +1,4 @@
-//! `berth open`, `list`, `status` and `close`, and the steps that `run` shares with them.
+//! `berth open`, `list`, `status`, `close` and `move`, and the steps that `run` shares with them.
 
 use std::{process::ExitCode, time::Duration};
 
@@ -90,6 +90,16 @@ pub async fn close(
         }
         output.show(&project, || report::outcome(&project))?;
         Ok(verdict(if no_wait { None } else { report::why_not_closed(&project) }))
+    })
+    .await
+}
+
+pub async fn move_repository(sources: &Sources, canvas: &str, output: Output) -> anyhow::Result<ExitCode> {
+    Connection::with(sources, Fallback::Host, async |client| {
+        let id = named(client, canvas).await?.id;
+        let project = Progress::during("moving to a new repository", client.move_repository(&id)).await?;
+        output.show(&project, || report::project(&project))?;
+        Ok(ExitCode::SUCCESS)
     })
     .await
 }

@@ -3,7 +3,7 @@
 use std::iter;
 
 use berth_client::{
-    Change, CheckpointEntry, CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt,
+    Change, Checkpoint, CheckpointEntry, CommitId, Fault, Force, LeftOut, Project, ProjectState, Receipt,
 };
 use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
@@ -12,6 +12,13 @@ use super::terminal::clean;
 
 const PATHS_SHOWN: usize = 10;
 const WIDEST_COLUMN: usize = 60;
+/// The receipt does not say which of these it was.
+const SET_ASIDE: [&str; 4] = [
+    "The checked-out branch could not take the work: the forge's has commits that it lacks,",
+    "the forge refused it (as protected, or for its name), its name is reserved or invalid,",
+    "a submodule was dirty, HEAD was detached, or a merge, rebase or the like was under way.",
+    "Merge this branch into the one that you want, and push.",
+];
 
 /// The state, and the reason for it.
 pub fn headline(project: &Project) -> String {
@@ -75,6 +82,16 @@ pub fn why_not_closed(project: &Project) -> Option<String> {
         ),
         _ => "it was opened again while it closed".to_owned(),
     };
+    let lost = ["repository_missing", "repository_public", "repository_archived"];
+    let remedy = match &project.reason {
+        Some(reason) if project.state == ProjectState::Blocked && lost.contains(&reason.code.as_str()) => {
+            format!(
+                "`berth move {}` saves to a new repository instead; otherwise {remedy}",
+                quoted(&project.canvas_id)
+            )
+        }
+        _ => remedy,
+    };
     let code = project.reason.as_ref().map(|reason| format!(" ({})", reason.code)).unwrap_or_default();
     Some(format!("{}{code}; {remedy}", state(project)))
 }
@@ -119,6 +136,15 @@ pub fn checkpoint(entry: &CheckpointEntry) -> Vec<String> {
     iter::once(heading).chain(listed("", changes.collect(), entry.changes_truncated)).collect()
 }
 
+pub fn restored(canvas: &str, commit: &CommitId, restored: &Checkpoint) -> Vec<String> {
+    let but = if restored.left_alone.is_empty() { "" } else { ", except where it was left alone" };
+    let heading = format!(
+        "{canvas} has the files of {commit:.12} again{but}; those from before are in the checkpoint before the newest"
+    );
+    let paths = listed("left alone", restored.left_alone.clone(), restored.left_alone_truncated);
+    iter::once(heading).chain(paths).collect()
+}
+
 /// One word of a shell command.
 pub fn quoted(word: &str) -> String {
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@%+".contains(c)) {
@@ -149,11 +175,7 @@ fn receipt(receipt: &Receipt, project: &Project) -> Vec<String> {
             lines.push(row("commit", format_args!("{commit} on {branch}")));
             lines.push(row("clone", format_args!("git clone {option}{}", quoted(&repository.clone_url))));
             if branch.starts_with("berth/closed-") {
-                lines.push(row(
-                    "",
-                    "The checked-out branch could not take the work: it had moved on, is protected,",
-                ));
-                lines.push(row("", "or HEAD was detached or mid-merge. Merge this branch into it and push."));
+                lines.extend(SET_ASIDE.map(|line| row("", line)));
             }
         }
         _ if owes_a_push(project) => {

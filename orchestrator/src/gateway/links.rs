@@ -127,6 +127,9 @@ async fn checkpoint_reply(mut stream: Stream) -> io::Result<CheckpointReply> {
         CheckpointReply::Saved { checkpoint, history, omissions } => {
             CheckpointReply::Saved { checkpoint, history, omissions: bounded_omissions(omissions) }
         }
+        CheckpointReply::Rewound { checkpoint, omissions, left_alone } => {
+            CheckpointReply::Rewound { checkpoint, omissions: bounded_omissions(omissions), left_alone }
+        }
         CheckpointReply::Failed { fault } => CheckpointReply::Failed { fault: bounded_fault(fault) },
     })
 }

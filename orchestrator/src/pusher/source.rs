@@ -1,11 +1,14 @@
 //! Starting a project from a repository that exists.
 
+use std::time::Duration;
+
 use berth_protocol::{
     CommitId,
     api::{Fault, Source},
     history::{GitState, MAIN_BRANCH, STATE_FILE},
     tunnel::Chain,
 };
+use tokio::time::timeout;
 
 use super::{
     Failure, Pusher,
@@ -13,21 +16,54 @@ use super::{
     chains,
     remote::{self, Remote},
 };
-use crate::{forge::Trouble, project::Project, store::Adoption};
+use crate::{
+    forge::{Repository, Trouble},
+    project::Project,
+    store::Adoption,
+};
 
 /// The subject of the first checkpoint, whose parent is the repository's and no checkpoint.
 pub(super) const FIRST_SUBJECT: &str = "Start the checkpoints";
+/// How long a creation waits for the names of the branches.
+const LISTING_LIMIT: Duration = Duration::from_secs(10);
 
 impl Pusher {
     /// Fails if the forge says that no project can start from there. A forge that does not answer is
     /// left for the project to wait for.
     pub async fn vet(&self, source: &Source) -> Result<(), Fault> {
-        match self.forge.find(&source.full_name).await.and_then(|found| remote::check_writable(&found)) {
+        let found = self.forge.find(&source.full_name).await;
+        match found.and_then(|found| remote::check_writable(&found).map(|()| found)) {
             Err(error) if matches!(error.trouble, Trouble::Missing | Trouble::Public | Trouble::Archived) => {
                 Err(Fault::new(error.trouble.code(), error.detail))
             }
-            _ => Ok(()),
+            Err(_) => Ok(()),
+            Ok(repository) => {
+                let Some(branch) = &source.branch else { return Ok(()) };
+                let Ok(Some(other)) = timeout(LISTING_LIMIT, self.in_the_way(repository, branch)).await
+                else {
+                    return Ok(());
+                };
+                let detail = format!(
+                    "{} has the branch `{other}`, so git cannot create `{branch}`: one branch's name cannot be a \
+                     directory in another's. Choose another `repository.branch`.",
+                    source.full_name
+                );
+                Err(Fault::new("branch_conflict", detail))
+            }
         }
+    }
+
+    /// A branch beside which `branch` cannot exist, if the forge names one.
+    async fn in_the_way(&self, repository: Repository, branch: &str) -> Option<String> {
+        let remote = Remote { credential: self.forge.credential(&repository).await.ok()?, repository };
+        let cache = Cache::create(&self.caches).await.ok()?;
+        let question = ["ls-remote", "--heads", "--", &remote.repository.clone_url];
+        let outcome = remote.git(&cache, &question).run(&[][..]).await.ok()?;
+        let below =
+            |inner: &str, outer: &str| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with('/'));
+        let listing = String::from_utf8_lossy(&outcome.stdout);
+        let mut names = listing.lines().filter_map(|line| Some(line.split_once("\trefs/heads/")?.1));
+        names.find(|name| below(name, branch) || below(branch, name)).map(str::to_owned)
     }
 
     /// Begins both chains on the forge, so that the machine need upload nothing that is there already.

@@ -99,6 +99,11 @@ pub fn after_seal(project: &Project, reply: CheckpointReply, now: Timestamp) -> 
             let sealed = Some(Sealed { tips: Tips { checkpoint, history }, omissions });
             Step::Record(with(project, Close { sealed, final_push: None, ..close_of(project) }))
         }
+        CheckpointReply::Rewound { .. } => {
+            let fault =
+                Fault::new("checkpoint_failed", "The machine answered the close as if it were a restore.");
+            block(project, Obstacle::Machine, fault, now)
+        }
         CheckpointReply::Failed { fault } => block(project, Obstacle::Machine, fault, now),
     }
 }

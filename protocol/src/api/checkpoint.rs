@@ -16,6 +16,16 @@ pub struct Checkpoint {
     pub pushed: bool,
     pub left_out: Vec<LeftOut>,
     pub left_out_truncated: bool,
+    /// After a restore, the paths that were left alone although they are not as in the old checkpoint.
+    #[serde(default)]
+    pub left_alone: Vec<String>,
+    /// There are more of those than are listed, which is 100 at most.
+    #[serde(default)]
+    pub left_alone_truncated: bool,
+}
+
+impl Checkpoint {
+    pub const MOST_LEFT_ALONE: usize = 100;
 }
 
 /// A checkpoint in a project's history.

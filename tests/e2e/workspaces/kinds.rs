@@ -225,7 +225,20 @@ fn kinds() -> Vec<Kind> {
             left_out: &[".env: secret", ".env.local: secret", "id_rsa: secret", "key: secret", "local: secret"],
             ..kind("secrets and kept paths", "
                 touch .env .env.local .env.example id_rsa locally tracked; echo '-----BEGIN PRIVATE KEY-----' > key
-                mkdir local; touch local/a; git add tracked")
+                mkdir local; touch local/a; git add -f tracked")
+        },
+        Kind {
+            keep: &["local", "[a]* #!"], left_out: &["[a]* #!: secret", "local: secret"],
+            in_clone: "test -z \"$(git log --all --format=%h -- local ':(literal)[a]* #!')\"",
+            reopened: "test -f local/a; rm -rf .git; git init -q; git check-ignore -q local; rm -rf .git",
+            ..kind("kept paths and git add -A", "
+                git config --global core.excludesFile /dev/null; mkdir -p local d; touch local/a d/local '[a]* #!' 'ab #!'
+                commit All; test $(git ls-files | wc -l) = 2")
+        },
+        Kind {
+            then: "git sparse-checkout set --sparse-index a; test ! -e b; echo 2 > a/f", apart: &["b"],
+            in_clone: "test $(git diff --name-only HEAD~) = a/f", reopened: "test -f b/f",
+            ..kind("a sparse checkout", "mkdir a b; echo 1 | tee a/f > b/f; commit A")
         },
         Kind {
             left_out: &[".git: masked", "committed: masked", "loose: masked"], apart: &["committed", "loose"],

@@ -76,6 +76,10 @@ async fn the_command_line_lists_and_restores_and_the_restore_can_be_undone() {
     assert!(berth(&["restore", "cli", before.as_str()]).await.0);
     assert_eq!(server.bash(&project, "cat a").await, "new\n");
 
+    server.bash(&project, "git rm -q --cached a; echo a > .git/info/exclude").await;
+    let (restored, said) = berth(&["restore", "cli", &old]).await;
+    assert!(restored && said.contains("left alone  a\n"), "{said}");
+
     let (restored, said) = berth(&["restore", "cli", "0000000"]).await;
     assert!(!restored && said.contains("no checkpoint begins with 0000000"), "{said}");
 }

@@ -1,6 +1,7 @@
 //! The walk that brings the tree in memory up to date with the workspace, and decides for each
 //! path whether it is saved.
 
+mod sparse;
 mod submodule;
 
 use std::{
@@ -26,6 +27,7 @@ use super::{
     failure::Result,
     import::GITLINK_MODE,
     names::{self, MAX_DEPTH, MAX_PATH_BYTES, Special},
+    objects::Objects,
     rules::{self, MAX_PATTERNS_BYTES, Patterns},
     tracked::Tracked,
     tree::{Directory, Dirty, File, Name, Node},
@@ -50,6 +52,8 @@ pub struct Scan<'a> {
     pub patterns: Vec<(usize, Arc<Patterns>)>,
     /// This is a trial of a submodule in which git writes CRLF for LF.
     pub expects_crlf: bool,
+    /// Reads the agents' objects, once one is needed.
+    pub objects: Option<Objects>,
     /// The entry at hand.
     pub path: Vec<u8>,
 }
@@ -105,6 +109,7 @@ impl Scan<'_> {
                     return Ok(());
                 };
                 names.extend(node.entries.keys().cloned());
+                names.extend(self.tracked.skipped_in(&self.path));
                 names.into_iter().map(|name| (name, &Dirty::All)).collect()
             }
         };
@@ -147,10 +152,7 @@ impl Scan<'_> {
             }
             Ok(stat) if disk::kind(&stat) == SFlag::S_IFDIR => self.visit_directory(entry, slot, dirty),
             Ok(stat) => self.visit_file(entry, slot, &stat),
-            Err(Errno::ENOENT) => {
-                self.remove(slot);
-                Ok(())
-            }
+            Err(Errno::ENOENT) => self.visit_absent(entry.name, entry.depth, slot),
             Err(error) => {
                 self.failed_to_read(error);
                 Ok(())

@@ -11,7 +11,7 @@ impl Machine {
         self.engine.follow(tokio::sync::watch::channel(Some(assignment)).1);
     }
 
-    fn saved(&self, path: &str) -> Option<String> {
+    pub(super) fn saved(&self, path: &str) -> Option<String> {
         self.gateway.files().remove(path.as_bytes()).map(|(_, content)| String::from_utf8(content).unwrap())
     }
 
@@ -38,15 +38,25 @@ pub fn secret() -> Assignment {
 }
 
 #[test]
-fn a_new_secret_is_masked_in_files_that_have_not_changed() {
+fn a_new_secret_is_masked_only_in_versions_that_were_not_saved_before() {
     let mut machine = Machine::new();
     machine.sh(&format!("echo {SECRET} > small; head -c 2M /dev/zero | cat - small > large; sleep 0.1"));
     machine.save(Effort::Full);
-    machine.assign(secret());
-    assert_eq!(machine.save(Effort::Requested), ["large: masked", "small: masked"]);
-    let mask = "*".repeat(SECRET.len()) + "\n";
-    assert!(machine.saved("large").unwrap().ends_with(&mask));
-    assert_eq!(machine.saved("small"), Some(mask));
+    for mut machine in [machine.reopen(), machine] {
+        machine.assign(secret());
+        assert_eq!(machine.save(Effort::Final), [""; 0]);
+        machine.assert_all_saved();
+
+        machine.sh("cp small copy; echo | tee -a small >> large");
+        assert_eq!(machine.save(Effort::Requested), ["copy: masked", "large: masked", "small: masked"]);
+        let mask = "*".repeat(SECRET.len()) + "\n\n";
+        assert!(machine.saved("large").unwrap().ends_with(&mask));
+        assert_eq!(machine.saved("small"), Some(mask));
+
+        machine.sh("rm copy; truncate -s -1 small large");
+        assert_eq!(machine.save(Effort::Requested), [""; 0]);
+        machine.assert_all_saved();
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod history;
 mod property;
 mod recovery;
 mod rewind;
+mod sparse;
 mod submodules;
 
 use std::{
@@ -116,6 +117,7 @@ fn command(dir: &Path, script: &str) -> Command {
     command.args(["-ec", script]).current_dir(dir).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
     command.env("GIT_CEILING_DIRECTORIES", dir.parent().unwrap());
     command.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_CONFIG_GLOBAL", "/dev/null")]);
+    command.env("GIT_CONFIG_PARAMETERS", "'user.name=Berth agent' 'user.email=agent@berth.invalid'");
     command
 }
 

@@ -85,3 +85,15 @@ fn nothing_changes_if_the_present_files_cannot_be_saved_first() {
     assert!(machine.rewind(&empty).checkpoint.is_err());
     assert_eq!(machine.sh("cat a"), "new");
 }
+
+#[test]
+fn the_paths_that_are_left_alone_and_differ_are_reported() {
+    let mut machine = Machine::new();
+    machine.sh("mkdir link; echo old | tee ignored same directory huge link/x other > fifo");
+    machine.save(Effort::Full);
+    let target = machine.checkpoint();
+    machine.sh("printf '%s\\n' ignored same link > .git/info/exclude; echo new | tee ignored > other
+                rm -r directory fifo link; mkfifo fifo; mkdir directory; ln -s .. link; touch directory/.env
+                truncate -s 101M huge");
+    assert_eq!(machine.rewind(&target).left_alone, ["directory", "fifo", "huge", "ignored", "link/x"]);
+}
