@@ -1,4 +1,4 @@
-# What a cluster needs before Berth runs machines on it. See docs/kubernetes.md.
+# What a cluster needs before Berth runs machines on it without the chart. See docs/kubernetes.md.
 # The cluster suite applies this very file, with other names for the two namespaces.
 
 # The orchestrator's identity, kept apart from the machines.
@@ -29,7 +29,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete, get, list, watch]
+    verbs: [create, delete, get, list, patch, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, delete, get, list]
@@ -39,7 +42,7 @@ rules:
     verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [list]
+    verbs: [create, delete, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
