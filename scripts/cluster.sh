@@ -10,7 +10,7 @@ kubeconfig=$target/kubeconfig
 test_cluster() {
   local cluster
   need_compiler
-  need git
+  need git openssl
   need_postgresql
   need_gitea
   if [[ ${1:-} == --context ]]; then
@@ -24,9 +24,10 @@ test_cluster() {
     # shellcheck disable=SC2064 # $cluster is gone by the time that the trap runs
     "${cluster}_runs" || trap "${cluster}_down" EXIT
     "${cluster}_up"
-    load_image "$cluster"
-    export BERTH_TEST_IMAGE=$image
+    load_images "$cluster"
+    load_backing_image "$cluster"
   fi
+  need_helm
   BERTH_TEST_KUBECONFIG=$kubeconfig cargo test --workspace --locked --test cluster "$@"
 }
 
@@ -55,35 +56,25 @@ choose_cluster() {
   fi
 }
 
-# The image's packages install while Rust compiles.
-build_all() {
-  local packages status=0
-  say "building $image"
-  build_image "$1" --target tools --tag "${image%:*}:tools" &
-  packages=$!
-  cargo test --workspace --locked --test cluster --no-run || status=$?
-  wait "$packages"
-  ((status == 0)) || exit "$status"
-  build_static_daemon
-  build_image "$1" --tag "$image"
-}
+build_all() { build_images "$1" cargo test --workspace --locked --test cluster --no-run; }
 
 use_context() {
-  [[ -n ${BERTH_TEST_IMAGE:-} && -n ${BERTH_TEST_HOST:-} ]] ||
-    fail "set BERTH_TEST_IMAGE to a machine image that $1 can pull, and BERTH_TEST_HOST to an address" \
-      "of this computer that its Pods can reach"
+  [[ -n ${BERTH_TEST_IMAGE:-} && -n ${BERTH_TEST_SERVER_IMAGE:-} && -n ${BERTH_TEST_BARE_IMAGE:-} &&
+    -n ${BERTH_TEST_HOST:-} ]] ||
+    fail "set BERTH_TEST_IMAGE, BERTH_TEST_SERVER_IMAGE and BERTH_TEST_BARE_IMAGE to images that $1 can pull," \
+      "and BERTH_TEST_HOST to an address of this computer that its Pods can reach"
   need_kubectl
   # The copy may hold real credentials.
   trap 'rm -f "$kubeconfig"' EXIT
   kubectl config view --context "$1" --minify --flatten | write_kubeconfig
 }
 
-write_kubeconfig() { install -D --mode 600 /dev/stdin "$kubeconfig"; }
+write_kubeconfig() { mkdir -p "$target" && rm -f "$kubeconfig" && (umask 077 && cat >"$kubeconfig"); }
 
 need_kubectl() {
   local url
   have kubectl && return
-  url=https://dl.k8s.io/release/v$kubectl_version/bin/linux/$(architecture)/kubectl
+  url=https://dl.k8s.io/release/v$kubectl_version/bin/$(system)/$(architecture)/kubectl
   need_tool kubectl "kubernetes-client=$kubectl_version" "$url" "$url.sha256"
   PATH=$tools/kubectl/bin:$PATH
 }
@@ -91,7 +82,7 @@ need_kubectl() {
 need_kind() {
   local url
   need_kubectl
-  url=https://github.com/kubernetes-sigs/kind/releases/download/v$kind_version/kind-linux-$(architecture)
+  url=https://github.com/kubernetes-sigs/kind/releases/download/v$kind_version/kind-$(system)-$(architecture)
   need_tool kind "kubernetes-kind=$kind_version" "$url" "$url.sha256sum"
   PATH=$tools/kind/bin:$PATH
 }
@@ -116,7 +107,7 @@ END
 kind_down() { kind delete cluster --quiet --name "$kind_cluster" --kubeconfig "$kubeconfig"; }
 
 need_one_node() {
-  need buildah mmdebstrap
+  need buildah mmdebstrap jq
   as_root "$one_node" install
   PATH=$("$one_node" programs):$PATH
 }

@@ -1,54 +1,132 @@
-# The machine image of the cluster suite: with Docker for kind, and without a registry otherwise.
+# The images of the cluster suite: with Docker for kind, and without a registry otherwise.
 
 image=localhost/berth-machine:test
+server_image=localhost/berth:test
+# Stands for a user's own image: git and a shell, and nothing of Berth's.
+bare_image=localhost/berth-bare:test
 image_context=$target/image
-containerfile=images/machine/Containerfile
 base_image=localhost/berth-base:bookworm
 
-# Only the last link differs from the ordinary build, so no dependency is compiled again.
-build_static_daemon() {
-  cargo rustc --locked --bin berthd -- -C target-feature=+crt-static
-  # The next ordinary build puts the dynamic one back under this name.
-  install -D "$target/debug/berthd" "$image_context/berthd"
+images() {
+  local builder=one_node
+  need_compiler
+  if docker info &>/dev/null; then builder=kind; else need buildah mmdebstrap jq; fi
+  build_images "$builder"
+  say "built $server_image and $image"
 }
 
-# build_image CLUSTER [FLAG...]
+# build_images CLUSTER [COMMAND...]
+# The images' packages install while COMMAND runs and Rust compiles.
+build_images() {
+  local packages status=0
+  say "building $server_image and $image"
+  build_packages "$1" &
+  packages=$!
+  { "${@:2}" && build_static berth server && build_static berthd server machine; } || status=$?
+  wait "$packages"
+  ((status == 0)) || exit "$status"
+  build_image "$1" server --tag "$server_image"
+  build_image "$1" machine --tag "$image"
+}
+
+# The slow layers. Their tags keep them in the builder's cache.
+build_packages() {
+  build_image "$1" server --target system --tag "$bare_image"
+  build_image "$1" machine --target tools --tag "${image%:*}:tools"
+}
+
+# build_static PROGRAM IMAGE...
+# Only the last link differs from the ordinary build, so no dependency is compiled again.
+build_static() {
+  local name
+  cargo rustc --locked --bin "$1" -- -C target-feature=+crt-static -C strip=symbols || return
+  # The next ordinary build puts the dynamic one back under this name.
+  for name in "${@:2}"; do install -D "$target/debug/$1" "$image_context/$name/$1" || return; done
+}
+
+# build_image CLUSTER server|machine [FLAG...]
 build_image() {
-  mkdir -p "$image_context"
+  local context=$image_context/$2 flags=("${@:3}") node
+  mkdir -p "$context"
+  cp -p "images/$2"/* "$context"
+  flags+=(--quiet --file "$context/Containerfile")
+  [[ -z ${NODE_EXTRA_CA_CERTS:-} ]] || flags+=(--secret "id=ca,src=$NODE_EXTRA_CA_CERTS")
   if [[ $1 == kind ]]; then
-    docker build --quiet --file "$containerfile" "${@:2}" "$image_context" >/dev/null
-  else
-    need_base_image
-    # Without the host's network, buildah leaves a bridge and firewall rules behind.
-    as_root buildah build --quiet --layers --pull-never --network host --build-arg "BASE=$base_image" \
-      --file "$containerfile" "${@:2}" "$image_context" >/dev/null
+    docker build "${flags[@]}" "$context" >/dev/null
+    return
   fi
+  need_base_image
+  if [[ $2 == machine ]]; then
+    node=$(need_node_image)
+    flags+=(--build-arg "NODE=$node")
+  fi
+  # Without the host's network, buildah leaves a bridge and firewall rules behind.
+  as_root buildah build --layers --pull-never --network host --build-arg "BASE=$base_image" \
+    "${flags[@]}" "$context" >/dev/null
 }
 
 # Debian from its packages, in place of the image that a registry would give.
 need_base_image() {
-  local root=$target/base.tar container
-  as_root buildah inspect --type image "$base_image" &>/dev/null && return
+  local root=$target/base.tar
+  has_image "$base_image" && return
   say "making $base_image from Debian's packages"
   [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || install_packages debian-archive-keyring
   as_root mmdebstrap --quiet --variant=apt bookworm "$root"
-  container=$(as_root buildah from scratch)
-  as_root buildah add --quiet "$container" "$root" / >/dev/null
-  as_root buildah commit --quiet --rm "$container" "$base_image" >/dev/null
+  image_of "$root" / "$base_image"
   rm -f "$root"
 }
 
-# load_image CLUSTER
-load_image() {
-  local archive=$target/machine.tar
-  if [[ $1 == kind ]]; then
-    kind load docker-image --name "$kind_cluster" "$image"
-  else
-    rm -f "$archive"
-    as_root buildah push --quiet "$image" "docker-archive:$archive:$image"
-    # Or each run would leave an image behind. The layers under the daemon have a tag of their own.
-    as_root buildah rmi "$image" >/dev/null
-    as_root "$one_node" load "$archive" >/dev/null
-    rm -f "$archive"
-  fi
+# Likewise Node.js from conda-forge, at the Containerfile's version. Prints the image's name.
+need_node_image() {
+  local prefix=$target/node version
+  version=$(sed -n 's/^ARG NODE=.*:\([0-9.]*\)-.*/\1/p' images/machine/Containerfile)
+  echo "localhost/berth-node:$version"
+  has_image "localhost/berth-node:$version" && return
+  have micromamba || fail "the machine image needs a Docker that you may use, or micromamba to get Node.js"
+  say "making localhost/berth-node:$version from conda-forge's packages"
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "nodejs=$version" >/dev/null
+  image_of "$prefix" /usr/local "localhost/berth-node:$version"
+  rm -rf "$prefix"
+}
+
+has_image() { as_root buildah inspect --type image "$1" &>/dev/null; }
+
+# image_of DIRECTORY_OR_TAR DESTINATION IMAGE
+image_of() {
+  local container
+  container=$(as_root buildah from scratch)
+  as_root buildah add --quiet "$container" "$1" "$2" >/dev/null
+  as_root buildah commit --quiet --rm "$container" "$3" >/dev/null
+}
+
+# load_images CLUSTER
+load_images() {
+  local name
+  for name in "$server_image" "$bare_image" "$image"; do
+    if [[ $1 == kind ]]; then
+      kind load docker-image --name "$kind_cluster" "$name"
+    else
+      load_missing_layers "$name"
+    fi
+  done
+  export BERTH_TEST_IMAGE=$image BERTH_TEST_SERVER_IMAGE=$server_image BERTH_TEST_BARE_IMAGE=$bare_image
+}
+
+# An OCI layout keeps the layers between runs, and containerd is sent only those that it lacks.
+load_missing_layers() {
+  local layout=$target/oci/${1//[\/:]/-} manifest blobs present
+  mkdir -p "$layout"
+  rm -f "$layout/index.json"
+  as_root buildah push --quiet --disable-compression "$1" "oci:$layout:$1"
+  ((EUID == 0)) || as_root chown --recursive "$EUID" "$layout"
+  manifest=$(jq --raw-output '.manifests[0].digest' "$layout/index.json")
+  blobs=$(echo "$manifest" && jq --raw-output '.config.digest, .layers[].digest' "$layout/blobs/${manifest/://}")
+  blobs=$(cut --delimiter : --fields 2 <<<"$blobs" | sort --unique)
+  present=$(as_root "$one_node" exec ctr --namespace k8s.io content list --quiet | cut --delimiter : --fields 2 | sort)
+  find "$layout/blobs/sha256" -type f -printf '%f\n' | sort | comm -23 - <(echo "$blobs") |
+    (cd "$layout/blobs/sha256" && xargs --no-run-if-empty rm)
+  comm -23 <(echo "$blobs") <(echo "$present") | sed 's|^|blobs/sha256/|' |
+    tar --create --directory "$layout" oci-layout index.json --files-from - |
+    as_root "$one_node" load /dev/stdin >/dev/null
 }

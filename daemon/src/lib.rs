@@ -1,7 +1,7 @@
 //! berthd, the first process of a machine: it restores the workspace, runs commands and saves.
 //!
 //! [`init`] is PID 1 and keeps one [`worker`] alive. The worker dials the gateway ([`link`]),
-//! answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. Nothing here
+//! answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. No daemon
 //! listens on a port or knows of the store, the forge or the runtime.
 
 mod calls;
@@ -21,6 +21,7 @@ mod saver;
 mod settings;
 mod setup;
 mod socket;
+mod tools;
 mod worker;
 
 use std::{io, process::ExitCode};
@@ -34,8 +35,16 @@ use tracing::level_filters::LevelFilter;
 enum Command {
     /// Run as the machine's PID 1
     Run,
+    /// Copy this program, for a machine whose image lacks it
+    Install { destination: std::path::PathBuf },
     #[command(hide = true)]
     Worker,
+    /// One end of `berth doctor`'s test of the network
+    #[command(hide = true)]
+    Listen { port: u16 },
+    /// The other end
+    #[command(hide = true)]
+    Probe { addresses: Vec<std::net::SocketAddr> },
     /// Git's remote helper for `origin`
     #[command(hide = true)]
     GitRemote { remote: std::ffi::OsString, url: Option<std::ffi::OsString> },
@@ -49,6 +58,9 @@ pub fn main() -> ExitCode {
     logs.with_max_level(LevelFilter::INFO).with_ansi(false).with_target(false).init();
     let outcome = match command {
         Command::Run => init::run(),
+        Command::Install { destination } => tools::install(&destination),
+        Command::Listen { port } => tools::listen(port),
+        Command::Probe { addresses } => tools::probe(&addresses),
         Command::Worker => worker::run(),
         Command::GitRemote { .. } => Ok(origin::helper::run()),
     };

@@ -13,19 +13,18 @@ use berth_protocol::{
 };
 use berth_tunnel::{Incoming, Stream, Tunnel};
 use tokio::{
-    net::{TcpStream, UnixStream},
+    net::UnixStream,
     runtime::Handle,
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use url::Host;
 
 use crate::{
     checkpoint::{self, Failure, Gateway},
     settings::{Address, Settings},
 };
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const LAST_WORD_LIMIT: Duration = Duration::from_secs(10);
 /// A connection that ends sooner does not reset the backoff.
 const HEALTHY_LIFE: Duration = Duration::from_secs(2);
 /// Pings find a dead connection. This is for a gateway that is alive and never finishes a call.
@@ -102,18 +101,12 @@ async fn dial(settings: &Settings) -> Result<(Tunnel, Incoming), Dial> {
             let socket = UnixStream::connect(path).await.map_err(unreachable)?;
             berth_tunnel::dial(socket, "localhost", &settings.hello).await
         }
-        Address::Tcp { host, port } => {
-            let socket = connect(host, *port).await.map_err(unreachable)?;
-            berth_tunnel::dial(socket, &format!("{host}:{port}"), &settings.hello).await
+        Address::Network(route) => {
+            let socket = route.connect().await.map_err(unreachable)?;
+            berth_tunnel::dial(socket, route.address(), &settings.hello).await
         }
     };
     opened.map_err(|error| Dial { refused: error.kind() == io::ErrorKind::PermissionDenied, error })
-}
-
-async fn connect(host: &Host, port: u16) -> io::Result<TcpStream> {
-    let socket = timeout(CONNECT_LIMIT, TcpStream::connect(format!("{host}:{port}"))).await??;
-    socket.set_nodelay(true)?;
-    Ok(socket)
 }
 
 /// Has names looked up in `/etc/hosts` and DNS, which glibc has built in. Otherwise a static binary
@@ -179,7 +172,7 @@ impl Gateway for Link {
                 // A gateway that stops reading may have said why.
                 match sent {
                     Ok(_) => stream.receive().await,
-                    Err(error) => timeout(CONNECT_LIMIT, stream.receive()).await.unwrap_or(Err(error)),
+                    Err(error) => timeout(LAST_WORD_LIMIT, stream.receive()).await.unwrap_or(Err(error)),
                 }
             }
             reply => Ok(reply),

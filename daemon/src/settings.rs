@@ -1,13 +1,13 @@
 //! What the runtime tells the daemon: which machine it is, its key, where to dial and its quota.
 
-use std::{env, fs, path::PathBuf};
+use std::{env, fs, io::ErrorKind, path::PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use berth_protocol::{
-    machine::{DISK_QUOTA_VARIABLE, GATEWAY_VARIABLE, ID_VARIABLE, KEY_FILE},
+    machine::{CA_FILE, DISK_QUOTA_VARIABLE, GATEWAY_VARIABLE, ID_VARIABLE, KEY_FILE},
     tunnel::Hello,
 };
-use url::{Host, Url};
+use berth_tunnel::Route;
 
 /// For a runtime that sets no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -19,9 +19,8 @@ pub struct Settings {
     pub disk_quota: Option<u64>,
 }
 
-#[derive(Debug, PartialEq)]
 pub enum Address {
-    Tcp { host: Host, port: u16 },
+    Network(Box<Route>),
     Unix(PathBuf),
 }
 
@@ -29,8 +28,15 @@ impl Settings {
     pub fn read() -> anyhow::Result<Self> {
         let variable = |name| env::var(name).with_context(|| format!("the runtime must set {name}"));
         let machine = variable(ID_VARIABLE)?.parse().with_context(|| format!("{ID_VARIABLE} is wrong"))?;
-        let gateway = Address::parse(&variable(GATEWAY_VARIABLE)?)
-            .with_context(|| format!("{GATEWAY_VARIABLE} must be ws://HOST:PORT or unix://PATH"))?;
+        let ca = match fs::read(CA_FILE) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            read => Some(read.with_context(|| format!("{CA_FILE} cannot be read"))?),
+        };
+        let gateway = Address::parse(&variable(GATEWAY_VARIABLE)?, ca.as_deref())
+            .with_context(|| format!("the gateway that {GATEWAY_VARIABLE} names cannot be dialled"))?;
+        let path = env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+        let has_git = env::split_paths(&path).any(|directory| directory.join("git").is_file());
+        ensure!(has_git, "there is no git on PATH, and nothing can be saved without it; add it to the image");
         let disk_quota = env::var(DISK_QUOTA_VARIABLE).ok().map(|bytes| bytes.parse()).transpose();
         let disk_quota =
             disk_quota.with_context(|| format!("{DISK_QUOTA_VARIABLE} must be a number of bytes"))?;
@@ -42,16 +48,12 @@ impl Settings {
 }
 
 impl Address {
-    fn parse(text: &str) -> anyhow::Result<Self> {
+    fn parse(text: &str, ca: Option<&[u8]>) -> anyhow::Result<Self> {
         if let Some(path) = text.strip_prefix("unix://") {
             ensure!(path.starts_with('/'), "the socket's path is not absolute");
             return Ok(Self::Unix(path.into()));
         }
-        let url = Url::parse(text)?;
-        match (url.scheme(), url.host(), url.port_or_known_default()) {
-            ("ws", Some(host), Some(port)) => Ok(Self::Tcp { host: host.to_owned(), port }),
-            (scheme, ..) => bail!("this berthd cannot dial {scheme}://"),
-        }
+        Ok(Self::Network(Route::new(text, ca, |name| env::var(name).ok())?.into()))
     }
 }
 
@@ -61,17 +63,20 @@ mod tests {
 
     #[test]
     fn the_gateway_is_a_websocket_or_a_unix_socket() {
-        let tcp = |host, port| Some(Address::Tcp { host: Host::parse(host).unwrap(), port });
         for (text, expected) in [
-            ("ws://berth.control.svc:7441", tcp("berth.control.svc", 7441)),
-            ("ws://[::1]/", tcp("[::1]", 80)),
-            ("unix:///run/berth/tunnel.sock", Some(Address::Unix("/run/berth/tunnel.sock".into()))),
+            ("ws://berth.control.svc:7441", Some("berth.control.svc:7441")),
+            ("ws://[::1]/", Some("[::1]:80")),
+            ("unix:///run/berth/tunnel.sock", Some("/run/berth/tunnel.sock")),
             ("unix://tunnel.sock", None),
-            ("wss://berth.example", None),
+            ("https://berth.example", None),
             ("berth:7441", None),
             ("", None),
         ] {
-            assert_eq!(Address::parse(text).ok(), expected, "{text}");
+            let found = Address::parse(text, None).ok().map(|address| match address {
+                Address::Network(route) => route.address().to_owned(),
+                Address::Unix(path) => path.display().to_string(),
+            });
+            assert_eq!(found.as_deref(), expected, "{text}");
         }
     }
 }

@@ -1,6 +1,11 @@
 //! The server's settings, checked and complete.
 
+mod access;
+mod accounts;
+mod events;
 pub mod parse;
+mod replicas;
+mod pods;
 mod resolve;
 mod sources;
 pub mod table;
@@ -12,6 +17,9 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use secrecy::SecretString;
 
 pub use self::{
+    access::AccessSettings,
+    accounts::{AccountSettings, WebFlowSettings},
+    pods::PodOptions,
     resolve::LogFormat,
     sources::Sources,
     table::{Scope, flags},
@@ -25,16 +33,24 @@ pub struct Config {
     pub listen: SocketAddr,
     /// Absent when every machine's tunnel is a unix socket.
     pub gateway_listen: Option<SocketAddr>,
+    /// Absent if no other replica is to reach this one.
+    pub peering: Option<replicas::Peering>,
+    pub gateway_tls: Option<crate::tls::Tls>,
     pub operator_key: SecretString,
     /// Random text, from which the key that encrypts the store's secrets is derived.
     pub encryption_key: SecretString,
+    /// Only read with, during a rotation.
+    pub other_encryption_key: Option<SecretString>,
     pub database: Database,
     pub runtime: RuntimeSettings,
     pub forge: ForgeSettings,
+    pub accounts: AccountSettings,
     pub push_interval: Duration,
     /// The most that one project may have waiting in the outbox, in bytes.
     pub outbox_limit: u64,
+    pub events: events::EventSettings,
     pub limits: Limits,
+    pub access: AccessSettings,
 }
 
 /// The operator's limits on a project's life. `None` is never.
@@ -78,8 +94,12 @@ pub struct LocalRuntime {
 pub struct KubernetesRuntime {
     pub namespace: String,
     pub image: String,
-    /// How machines reach the gateway: `ws://HOST:PORT`.
+    /// How machines reach the gateway: `ws://HOST:PORT` or `wss://HOST:PORT`.
     pub gateway_url: String,
+    pub gateway_ca: Option<crate::tls::Authority>,
+    /// Holds the `berthd` that is added to each Pod. Without it, the machine's image must have one.
+    pub daemon_image: Option<String>,
+    pub options: Box<PodOptions>,
     /// A machine's CPU limit, as a Kubernetes quantity.
     pub cpu: String,
     /// A machine's memory limit, as a Kubernetes quantity.

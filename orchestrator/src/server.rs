@@ -10,15 +10,20 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api::{self, Api},
     clock,
-    config::Config,
+    config::{Config, Database, RuntimeSettings},
+    data_dir::DataDir,
     forge,
+    feed::Feed,
     gateway::{self, Gateway, Links},
+    metrics::{self, Scraper},
     pusher::Pusher,
     queue,
     reconciler::Reconciler,
+    replicas::Replicas,
     runtime::{self, Wiring},
     signals::Signals,
-    store::Store,
+    store::{Seat, Store},
+    webhooks,
 };
 
 /// How long requests in flight get to finish at a shutdown.
@@ -34,6 +39,7 @@ pub struct Server {
     http: JoinHandle<()>,
     workers: JoinSet<()>,
     store: Store,
+    replicas: Arc<Replicas>,
 }
 
 impl Server {
@@ -44,22 +50,33 @@ impl Server {
             Some(address) => Some(bind(address, "BERTH_GATEWAY_LISTEN").await?),
             None => None,
         };
+        let metrics_listener = match config.events.metrics_listen {
+            Some(address) => Some(bind(address, "BERTH_METRICS_LISTEN").await?),
+            None => None,
+        };
         let address = listener.local_addr()?;
         let gateway_address = gateway_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
         let forge = forge::connect(&config.forge)?;
-        let store = Store::open(&config.database, &config.encryption_key).await?;
+        let other_key = config.other_encryption_key.as_ref();
+        let store = Store::open_rotating(&config.database, &config.encryption_key, other_key).await?;
+        let store = store.seated(seat(&config)?);
+        let store = store.with_default_quota(config.access.max_machines);
         let (changed, notices) = mpsc::unbounded_channel();
         let (connections, unix_connections) = mpsc::channel(64);
         let wiring = Wiring { installation: store.installation().to_owned(), changed, connections };
         let runtime = runtime::connect(&config.runtime, wiring).await?;
 
         let (signals, nudges) = Signals::new();
-        let (links, limits) = (Arc::new(Links::new(clock::now())), config.limits);
+        let (links, limits) = (Arc::new(Links::new(clock::now(), signals.news().clone())), config.limits);
+        let (peer_listener, peer_address) = listen_for_peers(&config).await?.unzip();
+        let replicas = Replicas::join(store.clone(), links.clone(), signals.clone(), peer_address).await?;
+        let forges = Arc::new(forge::Forges::new(forge, config.accounts.clone(), store.clone(), signals.clone())?);
         let caches = config.data_dir.join("cache");
         let pusher =
-            Arc::new(Pusher::new(store.clone(), forge, signals.clone(), config.push_interval, &caches).await);
+            Arc::new(Pusher::new(store.clone(), forges.clone(), signals.clone(), config.push_interval, &caches).await);
         let reconciler = Arc::new(Reconciler {
+            replicas: replicas.clone(),
             store: store.clone(),
             runtime,
             links: links.clone(),
@@ -75,8 +92,14 @@ impl Server {
         });
 
         let mut workers = JoinSet::new();
-        workers.spawn(queue::run("pusher", nudges.pusher, pusher.clone(), |pusher, id| async move {
-            pusher.attend(&id).await
+        workers.spawn(forges.clone().keep_alive());
+        workers.spawn(replicas.clone().keep_company());
+        if let Some(listener) = peer_listener {
+            workers.spawn(replicas.clone().listen(listener));
+        }
+        let pushing = (pusher.clone(), replicas.clone());
+        workers.spawn(queue::run("pusher", nudges.pusher, pushing, |(pusher, replicas), id| async move {
+            pusher.attend(&id, &replicas).await
         }));
         workers.spawn(queue::run(
             "reconciler",
@@ -96,7 +119,19 @@ impl Server {
         workers.spawn(async move { reconciler.make_rounds().await });
         workers.spawn(gateway::listen_unix(gateway.clone(), unix_connections));
         if let Some(listener) = gateway_listener {
-            workers.spawn(gateway::listen_tcp(gateway, listener));
+            workers.spawn(gateway::listen_tcp(gateway, listener, config.gateway_tls.clone()));
+        }
+
+        let feed = Arc::new(Feed::new(store.clone()));
+        let webhook_guard = webhooks::Guard::new(&config.events.webhook_allow);
+        workers.spawn(feed.clone().run());
+        workers.spawn(feed.clone().prune(config.events.retention));
+        workers.spawn(webhooks::deliver(store.clone(), webhook_guard.clone()));
+        let scraper = Arc::new(Scraper::new(store.clone(), links.clone()));
+        let scraper_on_api = metrics_listener.is_none().then(|| scraper.clone());
+        if let Some(listener) = metrics_listener {
+            tracing::info!(address = %listener.local_addr()?, "serving metrics");
+            workers.spawn(metrics::serve(listener, scraper));
         }
 
         let stopping = CancellationToken::new();
@@ -105,13 +140,20 @@ impl Server {
             store: store.clone(),
             links,
             pusher,
+            forges,
             signals,
             limits,
             operator_key,
+            guard: api::Guard::new(&store, config.access).await?,
+            feed,
+            webhook_guard,
+            scraper: scraper_on_api,
             stopping: stopping.clone(),
         };
+        let api = Arc::new(api);
+        workers.spawn(api::tidy(api.clone()));
         let http = tokio::spawn(serve_http(listener, api));
-        Ok(Self { address, gateway_address, stopping, http, workers, store })
+        Ok(Self { address, gateway_address, stopping, http, workers, store, replicas })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -128,11 +170,30 @@ impl Server {
         self.stopping.cancel();
         let drained = tokio::time::timeout(GRACE, &mut self.http).await.is_ok();
         self.workers.shutdown().await;
+        let _ = tokio::time::timeout(LAST_WORDS, self.replicas.leave()).await;
         if !drained && tokio::time::timeout(LAST_WORDS, &mut self.http).await.is_err() {
             self.http.abort();
         }
         let _ = tokio::time::timeout(GRACE, self.store.close()).await;
     }
+}
+
+/// SQLite has one server, which needs no name.
+fn seat(config: &Config) -> anyhow::Result<Seat> {
+    let Database::Postgres(_) = config.database else { return Ok(Seat::default()) };
+    let replica = Some(DataDir::new(config.data_dir.clone()).replica()?);
+    let place = replica.clone().filter(|_| matches!(config.runtime, RuntimeSettings::Local(_)));
+    Ok(Seat { replica, place })
+}
+
+/// Gives the listener, and the address that the other replicas are to dial.
+async fn listen_for_peers(config: &Config) -> anyhow::Result<Option<(TcpListener, SocketAddr)>> {
+    let Some(peering) = config.peering else { return Ok(None) };
+    let (listener, mut address) = (bind(peering.listen, "BERTH_PEER_LISTEN").await?, peering.address);
+    if address.port() == 0 {
+        address.set_port(listener.local_addr()?.port());
+    }
+    Ok(Some((listener, address)))
 }
 
 async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
@@ -141,10 +202,10 @@ async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener>
     TcpListener::bind(address).await.with_context(advice)
 }
 
-async fn serve_http(listener: TcpListener, api: Api) {
+async fn serve_http(listener: TcpListener, api: Arc<Api>) {
     let stopping = api.stopping.clone().cancelled_owned();
     // Without it, each small event of a stream would wait for the one before to be acknowledged.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     // It retries a failed accept by itself, and so never fails.
-    let _ = axum::serve(listener, api::router(Arc::new(api))).with_graceful_shutdown(stopping).await;
+    let _ = axum::serve(listener, api::router(api)).with_graceful_shutdown(stopping).await;
 }

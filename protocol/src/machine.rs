@@ -10,6 +10,8 @@ pub const TMP: &str = "/tmp";
 pub const STATE: &str = "/var/lib/berth";
 /// The machine's key, read-only.
 pub const KEY_FILE: &str = "/run/berth/key";
+/// The CA of a gateway with TLS, read-only. Without this file, the image's own roots are trusted.
+pub const CA_FILE: &str = "/run/berth/ca.pem";
 /// The tunnel's socket on the embedded runtime.
 pub const TUNNEL_SOCKET: &str = "/run/berth/tunnel.sock";
 /// The user and group that everything in a machine runs as.
@@ -17,7 +19,7 @@ pub const UID: u32 = 1000;
 
 /// The variable that tells the daemon which machine it is.
 pub const ID_VARIABLE: &str = "BERTH_MACHINE_ID";
-/// The variable that tells the daemon where to dial: `ws://HOST:PORT` or `unix://PATH`.
+/// The variable that tells the daemon where to dial: `ws://HOST:PORT`, `wss://HOST:PORT` or `unix://PATH`.
 pub const GATEWAY_VARIABLE: &str = "BERTH_GATEWAY_URL";
 /// The variable that tells the daemon how many bytes the writable directories may take together.
 pub const DISK_QUOTA_VARIABLE: &str = "BERTH_DISK_QUOTA";

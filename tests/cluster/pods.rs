@@ -95,7 +95,7 @@ async fn a_second_create_must_bring_the_same_key() {
     let bench = Bench::new(|_| {}).await;
     bench.create().await.unwrap();
     bench.create().await.unwrap();
-    let other = bench.runtime.create(&bench.machine, &"another".into()).await;
+    let other = bench.runtime.create(&bench.machine, &"another".into(), &bench.runtime.default_shape()).await;
     assert!(
         matches!(&other, Err(RuntimeError::Refused(fault)) if fault.code == "machine_exists"),
         "{other:?}"
@@ -182,7 +182,7 @@ impl Bench {
     }
 
     async fn create(&self) -> Result<(), RuntimeError> {
-        self.runtime.create(&self.machine, &KEY.into()).await
+        self.runtime.create(&self.machine, &KEY.into(), &self.runtime.default_shape()).await
     }
 
     async fn refusal(&self) -> Fault {

@@ -39,7 +39,11 @@ pub async fn a_machine_dials_with_its_own_key_and_is_gone_once_destroyed(site: &
 pub async fn creating_and_destroying_can_be_repeated(site: &impl Site) {
     let orchestrator = Orchestrator::start(site, INSTALLATION).await;
     let machine = orchestrator.create().await;
-    orchestrator.runtime.create(&machine, &key_of(&machine).into()).await.unwrap();
+    orchestrator
+        .runtime
+        .create(&machine, &key_of(&machine).into(), &orchestrator.runtime.default_shape())
+        .await
+        .unwrap();
     assert_eq!(orchestrator.runtime.list().await.unwrap(), std::slice::from_ref(&machine));
     for _ in 0..2 {
         orchestrator.runtime.destroy(&machine).await.unwrap();
@@ -100,7 +104,7 @@ impl Orchestrator {
 
     pub async fn create(&self) -> MachineId {
         let machine = new_machine();
-        self.runtime.create(&machine, &key_of(&machine).into()).await.unwrap();
+        self.runtime.create(&machine, &key_of(&machine).into(), &self.runtime.default_shape()).await.unwrap();
         machine
     }
 

@@ -29,7 +29,8 @@ const ALL_STREAMS: usize = 512;
 /// Shared by the streams that outgrow their first 256 KiB of window.
 const SPARE_WINDOW_BYTES: usize = 4 << 20;
 
-/// Opens streams to the peer. The connection ends when the last clone is dropped.
+/// Opens streams to the peer. The connection ends when the last clone, and the last stream that
+/// one of them opened, is dropped.
 #[derive(Clone)]
 pub struct Tunnel {
     requests: mpsc::Sender<oneshot::Sender<yamux::Stream>>,
@@ -44,7 +45,7 @@ impl Tunnel {
             let room = self.room.clone().acquire_owned().await.ok()?;
             let (reply, opened) = oneshot::channel();
             self.requests.send(reply).await.ok()?;
-            Some(Stream::new(opened.await.ok()?, Some(room)))
+            Some(Stream::new(opened.await.ok()?, Some((room, self.clone()))))
         };
         let stream = self.closed.run_until_cancelled(opening).await.flatten();
         stream.ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "the tunnel is closed"))

@@ -9,8 +9,10 @@
 
 mod connection;
 mod handshake;
+mod route;
 mod stream;
 
 pub use connection::{Incoming, Tunnel};
 pub use handshake::{Knock, accept, dial};
+pub use route::{Route, Transport, connector, server_name};
 pub use stream::{MAX_FRAME_BYTES, Reader, Stream, Writer};

@@ -11,7 +11,10 @@ use tokio::{
 };
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-use crate::connection::CHUNK_BYTES;
+use crate::connection::{CHUNK_BYTES, Tunnel};
+
+/// What the opener of a stream holds for as long as the stream lasts.
+type Room = (OwnedSemaphorePermit, Tunnel);
 
 /// The largest frame. It has room for any request that the API accepts.
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
@@ -23,7 +26,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn new(stream: yamux::Stream, room: Option<OwnedSemaphorePermit>) -> Self {
+    pub(crate) fn new(stream: yamux::Stream, room: Option<Room>) -> Self {
         let (read, write) = tokio::io::split(stream.compat());
         let room = Arc::new(room);
         Self { reader: Reader { io: read, _room: room.clone() }, writer: Writer { io: write, _room: room } }
@@ -82,7 +85,7 @@ impl Stream {
 /// The half of a [`Stream`] that receives. The stream's end is [`io::ErrorKind::UnexpectedEof`].
 pub struct Reader {
     io: ReadHalf<Compat<yamux::Stream>>,
-    _room: Arc<Option<OwnedSemaphorePermit>>,
+    _room: Arc<Option<Room>>,
 }
 
 impl Reader {
@@ -107,7 +110,7 @@ impl Reader {
 /// The half of a [`Stream`] that sends.
 pub struct Writer {
     io: WriteHalf<Compat<yamux::Stream>>,
-    _room: Arc<Option<OwnedSemaphorePermit>>,
+    _room: Arc<Option<Room>>,
 }
 
 impl Writer {

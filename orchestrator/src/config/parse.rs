@@ -105,9 +105,10 @@ pub fn http_url(text: &str) -> Result<Url, String> {
 }
 
 pub fn gateway_url(text: &str) -> Result<String, String> {
-    let url = url(text, &["ws", "http"], "ws://HOST:PORT, since the tunnel has no TLS")?;
+    let url = url(text, &["ws", "wss", "http", "https"], "ws://HOST:PORT, or wss://HOST:PORT with TLS")?;
+    let scheme = if matches!(url.scheme(), "wss" | "https") { "wss" } else { "ws" };
     let address = url[url::Position::BeforeHost..].trim_end_matches('/');
-    Ok(format!("ws://{address}"))
+    Ok(format!("{scheme}://{address}"))
 }
 
 fn url(text: &str, schemes: &[&str], example: &str) -> Result<Url, String> {

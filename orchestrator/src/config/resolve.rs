@@ -42,6 +42,7 @@ impl Sources {
     pub fn config(&self) -> anyhow::Result<Config> {
         let data_dir = self.data_dir()?;
         let runtime = self.runtime(&data_dir)?;
+        let gateway_tls = self.gateway_tls(&runtime)?;
         let has_gateway =
             matches!(runtime, RuntimeSettings::Kubernetes(_)) || self.given(table::GATEWAY_LISTEN).is_some();
         let gateway_listen = self.get(table::GATEWAY_LISTEN, parse::address)?.filter(|_| has_gateway);
@@ -58,25 +59,37 @@ impl Sources {
             start_timeout: self.value(table::START_TIMEOUT, parse::duration)?,
             close_patience: self.value(table::CLOSE_PATIENCE, parse::duration)?,
         };
+        let events = self.events()?;
         let push_interval = self.value(table::PUSH_INTERVAL, parse::duration)?;
         let outbox_limit = self.value(table::OUTBOX_LIMIT, parse::size)?;
         let (database, forge) = (self.database(&data_dir)?, self.forge(&data_dir)?);
         let operator_key = self.secret(table::OPERATOR_KEY, parse::key)?;
         let encryption_key = self.secret(table::ENCRYPTION_KEY, parse::key)?;
 
+        let peering = self.peering(&database)?;
+        let access = self.access()?;
+        let accounts = self.accounts(&forge)?;
+        let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;
+
         data_dir.create()?;
         Ok(Config {
+            peering,
             operator_key: operator_key.map_or_else(|| data_dir.generate_operator_key(), Ok)?,
             encryption_key: encryption_key.map_or_else(|| data_dir.generate_encryption_key(), Ok)?,
             data_dir: data_dir.path().to_owned(),
             listen,
             gateway_listen,
+            gateway_tls,
             database,
             runtime,
             forge,
+            accounts,
+            other_encryption_key,
             push_interval,
             outbox_limit,
+            events,
             limits,
+            access,
         })
     }
 
@@ -138,6 +151,9 @@ impl Sources {
                     RUNTIME,
                     "kubernetes",
                 )?;
+                let tls = [table::GATEWAY_TLS_CERT, table::GATEWAY_TLS_KEY_FILE, table::GATEWAY_TLS_CA];
+                self.refuse(&tls, RUNTIME, "kubernetes")?;
+                self.refuse(&[table::DAEMON_IMAGE, table::POD_OPTIONS], RUNTIME, "kubernetes")?;
                 RuntimeSettings::Local(LocalRuntime {
                     data_dir: data_dir.path().to_owned(),
                     daemon: daemon()?,
@@ -150,6 +166,9 @@ impl Sources {
                 gateway_url: self
                     .get(GATEWAY_URL, parse::gateway_url)?
                     .with_context(|| needs(why, GATEWAY_URL))?,
+                gateway_ca: self.gateway_ca(&self.value(GATEWAY_URL, parse::gateway_url)?)?,
+                daemon_image: self.get(table::DAEMON_IMAGE, parse::image)?,
+                options: self.get(table::POD_OPTIONS, super::pods::options)?.unwrap_or_default().into(),
                 cpu: self.value(MACHINE_CPU, parse::cpu)?,
                 memory: self.value(MACHINE_MEMORY, parse::memory)?,
                 disk,

@@ -48,13 +48,24 @@ settings! {
     LISTEN: "listen", Plain("ADDRESS"), Server, Some("127.0.0.1:7420"), "Where the API listens";
     GATEWAY_LISTEN: "gateway_listen", Plain("ADDRESS"), Server, Some("127.0.0.1:7421"),
         "Where the gateway listens for Pods";
-    GATEWAY_URL: "gateway_url", Plain("URL"), Server, None, "How Pods reach the gateway: ws://HOST:PORT";
+    GATEWAY_URL: "gateway_url", Plain("URL"), Server, None, "How Pods reach the gateway: ws://HOST:PORT, or wss:// with TLS";
+    GATEWAY_TLS_CERT: "gateway_tls_cert", Plain("FILE"), Server, None, "The gateway's certificate chain, in PEM";
+    GATEWAY_TLS_KEY_FILE: "gateway_tls_key_file", Plain("FILE"), Server, None, "That certificate's key, in PEM";
+    GATEWAY_TLS_CA: "gateway_tls_ca", Plain("FILE"), Server, None,
+        "The CA that machines trust, in PEM [default: their image's public roots]";
+    PEER_LISTEN: "peer_listen", Plain("ADDRESS"), Server, None, "Where this replica listens for the others";
+    PEER_ADDRESS: "peer_address", Plain("ADDRESS"), Server, None,
+        "The IP or IP:PORT at which they reach it [default: where it listens]";
     OPERATOR_KEY: "operator_key", Secret, Server, None, "the key that may do everything";
     ENCRYPTION_KEY: "encryption_key", Secret, Server, None, "the key that encrypts the store's secrets";
+    OTHER_ENCRYPTION_KEY: "other_encryption_key", Secret, Server, None, "a second such key, only read with";
     DATABASE_URL: "database_url", Secret, Server, None, "postgres://... or sqlite:PATH";
     RUNTIME: "runtime", Plain("NAME"), Server, Some("local"), "Where machines run: local or kubernetes";
     NAMESPACE: "namespace", Plain("NAME"), Server, None, "The Kubernetes namespace for machines";
     IMAGE: "image", Plain("IMAGE"), Server, None, "The image of a Pod";
+    DAEMON_IMAGE: "daemon_image", Plain("IMAGE"), Server, None, "An image whose berthd is added to each Pod";
+    POD_OPTIONS: "pod_options", Plain("JSON"), Server, None,
+        "What to add to each Pod, such as runtimeClassName, nodeSelector and tolerations";
     MACHINE_CPU: "machine_cpu", Plain("QUANTITY"), Server, Some("2"), "A Pod's CPU limit";
     MACHINE_MEMORY: "machine_memory", Plain("QUANTITY"), Server, Some("2Gi"), "A Pod's memory limit";
     MACHINE_DISK: "machine_disk", Plain("SIZE"), Server, Some("10GiB"), "A machine's disk quota";
@@ -69,6 +80,13 @@ settings! {
     FORGE_ORG: "forge_org", Plain("NAME"), Server, None,
         "The organisation that gets the repositories [default: the token's own account]";
     FORGE_ACTIONS: "forge_actions", Plain("BOOL"), Server, Some("false"), "Leave Actions on in new repositories";
+    FORGE_SHARED: "forge_shared", Plain("BOOL"), Server, Some("true"),
+        "Owners without a forge account of their own use the operator's";
+    OWNER_FORGES: "owner_forges", Plain("FORGES"), Server, None,
+        "More forges that owners may connect: github=URL or gitea=URL, between commas";
+    FORGE_CLIENT_ID: "forge_client_id", Plain("ID"), Server, None, "A GitHub App's Client ID, for its web flow";
+    FORGE_CLIENT_SECRET: "forge_client_secret", Secret, Server, None, "that App's client secret";
+    PUBLIC_URL: "public_url", Plain("URL"), Server, None, "The API as browsers reach it";
     PUSH_INTERVAL: "push_interval", Plain("DURATION"), Server, Some("30s"), "How often new work is pushed";
     IDLE_TIMEOUT: "idle_timeout", Plain("DURATION"), Server, Some("30m"),
         "Close a project after this long without activity, or never";
@@ -82,6 +100,20 @@ settings! {
         "How long a close waits for a silent forge or machine before it is blocked";
     OUTBOX_LIMIT: "outbox_limit", Plain("SIZE"), Server, Some("2GiB"),
         "The most that one project may have waiting to be pushed";
+    CORS_ORIGINS: "cors_origins", Plain("ORIGINS"), Server, None,
+        "The origins whose pages may call the API, between commas, or *";
+    MAX_MACHINES: "max_machines", Plain("NUMBER"), Server, Some("20"),
+        "How many projects an owner without a quota of its own may have open, or unlimited";
+    RATE_LIMIT: "rate_limit", Plain("NUMBER"), Server, Some("100"),
+        "Requests a second for one owner on one replica, or unlimited";
+    AUDIT_RETENTION: "audit_retention", Plain("DURATION"), Server, Some("90d"),
+        "Drop an entry of the audit log after this long, or never";
+    METRICS_LISTEN: "metrics_listen", Plain("ADDRESS"), Server, None,
+        "Where /metrics is served with no key [default: on the API, to the operator]";
+    WEBHOOK_ALLOW: "webhook_allow", Plain("RANGES"), Server, None,
+        "Private address ranges that webhooks may reach, separated by commas";
+    EVENT_RETENTION: "event_retention", Plain("DURATION"), Server, Some("30d"),
+        "Forget a lifecycle event after this long, or never";
     LOG: "log", Plain("FILTER"), Server, Some("info"), "What to log, such as warn or info,berth_orchestrator=debug";
     LOG_FORMAT: "log_format", Plain("NAME"), Server, None, "json or text [default: text on a terminal, else json]";
 }

@@ -88,7 +88,7 @@ fn a_bad_setting_is_named_with_its_remedy_and_no_secret() {
         ("", "BERTH_IMAGE=", "", "the kubernetes runtime needs BERTH_IMAGE"),
         ("", "BERTH_RUNTIME=docker", "", "not one of local, kubernetes"),
         ("", "BERTH_RUNTIME=local", "", "BERTH_NAMESPACE would have no effect"),
-        ("", "BERTH_GATEWAY_URL=wss://gw", "", "like ws://HOST:PORT"),
+        ("", "BERTH_GATEWAY_URL=tcp://gw", "", "like ws://HOST:PORT"),
         ("", "BERTH_FORGE_TOKEN=SECRET", "", "remove it, or set BERTH_FORGE to github or gitea"),
         ("", "BERTH_FORGE=gitea BERTH_FORGE_URL=https://me:SECRET@git", "", "may have no user, password"),
         ("", "BERTH_DATABASE_URL=mysql://me:SECRET@db/x", "", "like postgres://"),

@@ -2,11 +2,13 @@
 
 use std::{
     collections::HashMap,
+    io,
     net::IpAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use futures::future;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, UnixStream},
@@ -15,19 +17,23 @@ use tokio::{
 };
 
 use super::Gateway;
+use crate::tls::Tls;
 
 /// How many connections from one address may be waiting to show a key. More are dropped, so that
 /// one machine cannot use up the descriptors that the others need.
 const STRANGERS_PER_SOURCE: usize = 64;
 
-pub async fn listen_tcp(gateway: Arc<Gateway>, listener: TcpListener) {
+pub async fn listen_tcp(gateway: Arc<Gateway>, listener: TcpListener, tls: Option<Tls>) {
     let mut door = Door::new(gateway);
     loop {
         match listener.accept().await {
             Ok((socket, peer)) => {
                 // Only speed depends on it.
                 let _ = socket.set_nodelay(true);
-                door.let_in(socket, Some(peer.ip()));
+                match tls.clone() {
+                    Some(tls) => door.let_in(async move { tls.accept(socket).await }, Some(peer.ip())),
+                    None => door.let_in(future::ok(socket), Some(peer.ip())),
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "the gateway cannot accept a connection");
@@ -40,7 +46,7 @@ pub async fn listen_tcp(gateway: Arc<Gateway>, listener: TcpListener) {
 pub async fn listen_unix(gateway: Arc<Gateway>, mut connections: mpsc::Receiver<UnixStream>) {
     let mut door = Door::new(gateway);
     while let Some(socket) = connections.recv().await {
-        door.let_in(socket, None);
+        door.let_in(future::ok(socket), None);
     }
 }
 
@@ -56,8 +62,12 @@ impl Door {
         Self { gateway, connections: JoinSet::new(), strangers: HashMap::new() }
     }
 
-    fn let_in<S>(&mut self, socket: S, source: Option<IpAddr>)
-    where
+    /// Any handshake in `socket` counts as waiting to show a key.
+    fn let_in<S>(
+        &mut self,
+        socket: impl Future<Output = io::Result<S>> + Send + 'static,
+        source: Option<IpAddr>,
+    ) where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         while self.connections.try_join_next().is_some() {}
@@ -65,9 +75,9 @@ impl Door {
         let gateway = self.gateway.clone();
         self.connections.spawn(async move {
             let admission = async {
-                let knock = berth_tunnel::accept(socket).await?;
+                let knock = berth_tunnel::accept(socket.await?).await?;
                 let machine = knock.hello.machine.clone();
-                std::io::Result::Ok((machine, gateway.admit(knock).await?))
+                io::Result::Ok((machine, gateway.admit(knock).await?))
             };
             let admission = admission.await;
             drop(place);

@@ -25,8 +25,10 @@ use crate::{
     crash,
     gateway::Links,
     lifecycle::Lifecycle,
+    metrics::METRICS,
     project::{Project, Spec},
     random,
+    replicas::Replicas,
     runtime::{Observed, Runtime, RuntimeError},
     signals::Signals,
     store::{Adoption, Change, MachineChange, Store},
@@ -34,12 +36,14 @@ use crate::{
 
 /// Enough to hash and upload the largest workspace; a daemon that never answers gets no more.
 const SEAL_LIMIT: Duration = Duration::from_secs(30 * 60);
+const ELSEWHERE: &str = "It is in the data directory of a replica that is not running. Start that replica.";
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Reconciler {
     pub store: Store,
     pub runtime: Arc<dyn Runtime>,
     pub links: Arc<Links>,
+    pub replicas: Arc<Replicas>,
     pub signals: Signals,
     pub limits: Limits,
 }
@@ -49,13 +53,24 @@ impl Reconciler {
     /// changes something signals it, which brings the next.
     pub async fn reconcile(&self, id: &ProjectId) -> anyhow::Result<Option<Duration>> {
         let Some(project) = self.store.project(id).await? else { return Ok(None) };
+        if !self.replicas.attends(&project) {
+            return Ok(None);
+        }
         let mut sighting = None;
         if let Some(machine) = &project.machine {
-            let observed = self.runtime.observe(&machine.id).await;
+            let observed = match self.is_here(&machine.place) {
+                true => self.runtime.observe(&machine.id).await,
+                false => Observed::Unknown(Fault::new("runtime_unavailable", ELSEWHERE)),
+            };
             sighting = Some(Sighting { observed, contact: self.links.contact(&machine.id) });
         }
         let step = self.plan(&project, sighting.as_ref());
         self.take(project, step).await
+    }
+
+    /// Whether this replica's runtime can see a machine that is in `place`.
+    pub fn is_here(&self, place: &Option<String>) -> bool {
+        self.store.seat().reaches(place)
     }
 
     fn plan(&self, project: &Project, machine: Option<&Sighting>) -> Step {
@@ -107,6 +122,7 @@ impl Reconciler {
             self.links.forget(&machine.id);
             self.signals.retired(&machine.id);
         }
+        METRICS.moved(&self.store, project, &change.lifecycle).await;
         let Lifecycle { state, reason, .. } = &change.lifecycle;
         if *state != project.lifecycle.state {
             let reason = reason.as_ref().map(|reason| reason.code.as_str());
@@ -123,11 +139,11 @@ impl Reconciler {
     /// The machine is in the store before it exists, so no crash can leave one that nobody knows.
     async fn launch(&self, project: &mut Project, lifecycle: Lifecycle) -> anyhow::Result<Step> {
         let (id, key) = (MachineId::from_bytes(random::bytes()), SecretString::from(random::hex::<32>()));
-        let machine = MachineChange::Add { id: id.clone(), key: key.clone(), image: self.runtime.image() };
+        let machine = MachineChange::Add { id: id.clone(), key: key.clone(), image: self.runtime.default_shape().image };
         if !self.record(project, &Change { machine, ..lifecycle.into() }).await? {
             return Ok(Step::Wait(None));
         }
-        let Err(error) = crash::step("creating a machine", self.runtime.create(&id, &key)).await else {
+        let Err(error) = crash::step("creating a machine", self.runtime.create(&id, &key, &self.runtime.default_shape())).await else {
             return Ok(Step::Wait(None));
         };
         tracing::warn!(project = %project.id, machine = %id, %error, "cannot create a machine");

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use berth_protocol::{MachineId, api::Fault};
 use secrecy::SecretString;
+use sha2::{Digest, Sha256};
 use tokio::{net::UnixStream, sync::mpsc};
 
 use crate::config::RuntimeSettings;
@@ -26,12 +27,29 @@ pub async fn connect(settings: &RuntimeSettings, wiring: Wiring) -> anyhow::Resu
 /// that is made later with the same settings and installation adopts them.
 #[async_trait]
 pub trait Runtime: Send + Sync {
-    /// What new machines are started from.
-    fn image(&self) -> String;
+    /// What a machine is made as, unless its project asks for something else.
+    fn default_shape(&self) -> Shape;
+
+    /// Changes whenever a machine of this shape, made now, would differ from one made before.
+    fn fingerprint(&self, shape: &Shape) -> String;
 
     /// Makes the machine and starts its daemon, without waiting for it. The key reaches the machine
     /// as a file. After a failure, or a crash halfway, [`Runtime::destroy`] removes what was made.
-    async fn create(&self, machine: &MachineId, key: &SecretString) -> Result<(), RuntimeError>;
+    async fn create(
+        &self,
+        machine: &MachineId,
+        key: &SecretString,
+        shape: &Shape,
+    ) -> Result<(), RuntimeError>;
+
+    /// Marks the machine as one that holds work, which autoscalers must not disrupt. Until then they may.
+    async fn claim(&self, machine: &MachineId) -> Result<(), RuntimeError>;
+
+    /// Empty for a machine that is gone.
+    async fn describe(&self, machine: &MachineId) -> Result<Description, RuntimeError>;
+
+    /// The end of what the daemon has printed, at most [`MAX_LOG_BYTES`] of it. Agents can write there too.
+    async fn logs(&self, machine: &MachineId) -> Result<String, RuntimeError>;
 
     /// Starts a machine that is [`Observed::Stopped`] again, with its files.
     async fn restart(&self, machine: &MachineId) -> Result<(), RuntimeError>;
@@ -44,6 +62,38 @@ pub trait Runtime: Send + Sync {
 
     /// Every machine of this installation of which anything is left.
     async fn list(&self) -> Result<Vec<MachineId>, RuntimeError>;
+}
+
+pub const MAX_LOG_BYTES: usize = 256 << 10;
+
+/// What a machine is made from, and its limits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shape {
+    pub image: String,
+    /// A Kubernetes quantity. Empty on the embedded runtime, which sets no such limit.
+    pub cpu: String,
+    /// Like `cpu`.
+    pub memory: String,
+    /// The disk quota, in bytes.
+    pub disk: u64,
+}
+
+/// Where and what a machine really runs, as far as its runtime knows yet.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Description {
+    pub pod: Option<String>,
+    pub node: Option<String>,
+    /// Of its image, as `sha256:HEX`.
+    pub digest: Option<String>,
+    /// How its daemon last ended, such as `OOMKilled (status 137) at 2026-01-01T12:00:00Z`.
+    pub last_termination: Option<String>,
+}
+
+/// 32 hexadecimal digits that stand for `parts`, and for this version of Berth.
+fn fingerprint_of(parts: &[&[u8]]) -> String {
+    let version = env!("CARGO_PKG_VERSION").as_bytes();
+    let digests: Vec<u8> = parts.iter().chain([&version]).flat_map(Sha256::digest).collect();
+    hex::encode(&Sha256::digest(digests)[..16])
 }
 
 /// What ties a runtime to its orchestrator.

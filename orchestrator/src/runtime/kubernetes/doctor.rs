@@ -129,7 +129,8 @@ async fn may(client: &Client, namespace: &str, verb: &str, resource: &str) -> Re
 
 /// A dry run meets every quota, limit and policy that a real machine would.
 async fn admission(client: &Client, settings: &KubernetesRuntime) -> Outcome {
-    let pod = manifest::pod(&Installation::new("doctor".into()), &MachineId::from_bytes([0; 10]), settings);
+    let (nobody, shape) = (Installation::new("doctor".into()), manifest::default_shape(settings));
+    let pod = manifest::pod(&nobody, &MachineId::from_bytes([0; 10]), &shape, settings);
     let dry_run = PostParams { dry_run: true, field_manager: None };
     let reply =
         send(Api::<Pod>::namespaced(client.clone(), &settings.namespace).create(&dry_run, &pod)).await;

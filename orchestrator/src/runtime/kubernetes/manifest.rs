@@ -12,12 +12,19 @@ use k8s_openapi::{
     },
     apimachinery::pkg::api::resource::Quantity,
 };
-use kube::api::ObjectMeta;
+use kube::{ResourceExt, api::ObjectMeta};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::config::KubernetesRuntime;
+use crate::{config::KubernetesRuntime, runtime::Shape};
 
 pub const CONTAINER: &str = "machine";
+/// The init container that adds `berthd`.
+pub const INSTALLER: &str = "install";
+/// Where the image that BERTH_DAEMON_IMAGE names has it.
+pub const PACKAGED_DAEMON: &str = "/usr/local/bin/berthd";
+const DAEMON_VOLUME: (&str, &str) = ("daemon", "/opt/berth/bin");
+const CLAIMED_LABEL: &str = "berth/claimed";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const INSTALLATION_LABEL: &str = "berth/installation";
 const MACHINE_LABEL: &str = "berth/machine";
 
@@ -75,37 +82,72 @@ pub fn name(machine: &MachineId) -> String {
     format!("mch-{}", machine.digits())
 }
 
-pub fn secret(installation: &Installation, machine: &MachineId, key: &SecretString) -> Secret {
-    let (_, file) = key_path();
+pub fn default_shape(settings: &KubernetesRuntime) -> Shape {
+    let KubernetesRuntime { image, cpu, memory, disk, .. } = settings;
+    Shape { image: image.clone(), cpu: cpu.clone(), memory: memory.clone(), disk: *disk }
+}
+
+pub fn secret(
+    installation: &Installation,
+    machine: &MachineId,
+    key: &SecretString,
+    ca: Option<&[u8]>,
+) -> Secret {
+    let file = |path, bytes: &[u8]| (split(path).1.to_owned(), ByteString(bytes.into()));
+    let key = file(machine::KEY_FILE, key.expose_secret().as_bytes());
     Secret {
         metadata: installation.metadata(machine),
-        data: Some([(file.to_owned(), ByteString(key.expose_secret().into()))].into()),
+        data: Some(ca.map(|pem| file(machine::CA_FILE, pem)).into_iter().chain([key]).collect()),
         // Which also spares the kubelet a watch for each machine.
         immutable: Some(true),
         ..Secret::default()
     }
 }
 
-pub fn pod(installation: &Installation, machine: &MachineId, settings: &KubernetesRuntime) -> Pod {
-    let user = Some(i64::from(machine::UID));
+pub fn key_in(secret: &Secret) -> Option<&ByteString> {
+    secret.data.as_ref()?.get(split(machine::KEY_FILE).1)
+}
+
+/// The patch that keeps autoscalers off this very Pod, unless it has it: a move would end its agents' processes.
+pub fn claim(pod: &Pod) -> Option<serde_json::Value> {
+    let patch = serde_json::json!({"metadata": {
+        "uid": pod.metadata.uid,
+        "labels": {CLAIMED_LABEL: "true"},
+        "annotations": {SAFE_TO_EVICT: "false", "karpenter.sh/do-not-disrupt": "true"},
+    }});
+    (!pod.labels().contains_key(CLAIMED_LABEL)).then_some(patch)
+}
+
+pub fn pod(
+    installation: &Installation,
+    machine: &MachineId,
+    shape: &Shape,
+    settings: &KubernetesRuntime,
+) -> Pod {
+    let (user, options) = (Some(i64::from(machine::UID)), &settings.options);
+    let mut metadata = installation.metadata(machine);
+    metadata.labels.get_or_insert_default().extend(options.labels.clone());
+    // Or a blank machine, with its emptyDirs and no controller, would pin its node.
+    metadata.annotations =
+        Some(strings([(SAFE_TO_EVICT, "true")]).into_iter().chain(options.annotations.clone()).collect());
+    let mut node_selector = strings([("kubernetes.io/os", "linux")]);
+    node_selector.extend(options.node_selector.clone());
     Pod {
-        metadata: ObjectMeta {
-            // Moving a machine to save a node would end its agents' processes.
-            annotations: Some(strings([
-                ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-                ("karpenter.sh/do-not-disrupt", "true"),
-            ])),
-            ..installation.metadata(machine)
-        },
+        metadata,
         spec: Some(PodSpec {
-            containers: vec![container(machine, settings)],
-            volumes: Some(volumes(machine, settings.disk)),
+            init_containers: settings.daemon_image.as_ref().map(|image| vec![installer(image, shape)]),
+            containers: vec![container(machine, shape, settings)],
+            volumes: Some(volumes(machine, shape.disk, settings)),
+            runtime_class_name: options.runtime_class_name.clone(),
+            priority_class_name: options.priority_class_name.clone(),
+            tolerations: Some(options.tolerations.clone()),
+            image_pull_secrets: Some(options.image_pull_secrets.clone()),
             // A Pod that ends loses its emptyDirs, so a daemon that crashes must not end it.
             restart_policy: Some("Always".into()),
             termination_grace_period_seconds: Some(GRACE_SECONDS),
             automount_service_account_token: Some(false),
             enable_service_links: Some(false),
-            node_selector: Some(strings([("kubernetes.io/os", "linux")])),
+            node_selector: Some(node_selector),
             security_context: Some(PodSecurityContext {
                 run_as_non_root: Some(true),
                 run_as_user: user,
@@ -123,30 +165,52 @@ pub fn pod(installation: &Installation, machine: &MachineId, settings: &Kubernet
     }
 }
 
-fn container(machine: &MachineId, settings: &KubernetesRuntime) -> Container {
+fn container(machine: &MachineId, shape: &Shape, settings: &KubernetesRuntime) -> Container {
     let variable =
         |name: &str, value: &str| EnvVar { name: name.into(), value: Some(value.into()), value_from: None };
-    let mount = |(name, path): (&str, &str)| VolumeMount {
-        name: name.into(),
-        mount_path: path.into(),
-        ..Default::default()
-    };
-    let key = VolumeMount { read_only: Some(true), ..mount((KEY_VOLUME, key_path().0)) };
+    let own = [
+        variable(machine::ID_VARIABLE, machine.as_str()),
+        variable(machine::GATEWAY_VARIABLE, &settings.gateway_url),
+        variable(machine::DISK_QUOTA_VARIABLE, &shape.disk.to_string()),
+        variable("HOME", machine::HOME),
+    ];
+    let added = settings.daemon_image.as_ref().map(|_| DAEMON_VOLUME);
+    let daemon = added.map_or("berthd".into(), |_| added_daemon());
+    let read_only = [(KEY_VOLUME, split(machine::KEY_FILE).0)].into_iter().chain(added);
+    let read_only = read_only.map(|volume| VolumeMount { read_only: Some(true), ..mount(volume) });
     Container {
-        name: CONTAINER.into(),
-        image: Some(settings.image.clone()),
+        working_dir: Some(machine::WORKSPACE.into()),
+        env: Some([&own, settings.options.env.as_slice()].concat()),
+        volume_mounts: Some(DISKS.into_iter().map(mount).chain(read_only).collect()),
+        ..confined(CONTAINER, &shape.image, vec![daemon, "run".into()], shape)
+    }
+}
+
+/// A Pod reserves the most that any one step asks for, so the machine's own resources cost nothing here.
+fn installer(image: &str, shape: &Shape) -> Container {
+    let command = vec![PACKAGED_DAEMON.into(), "install".into(), added_daemon()];
+    Container {
+        volume_mounts: Some(vec![mount(DAEMON_VOLUME)]),
+        ..confined(INSTALLER, image, command, shape)
+    }
+}
+
+fn added_daemon() -> String {
+    format!("{}/berthd", DAEMON_VOLUME.1)
+}
+
+fn mount((name, path): (&str, &str)) -> VolumeMount {
+    VolumeMount { name: name.into(), mount_path: path.into(), ..VolumeMount::default() }
+}
+
+pub fn confined(name: &str, image: &str, command: Vec<String>, shape: &Shape) -> Container {
+    Container {
+        name: name.into(),
+        image: Some(image.into()),
         // With `Always`, a daemon could not restart over its files while the registry is down.
         image_pull_policy: Some("IfNotPresent".into()),
-        command: Some(vec!["berthd".into(), "run".into()]),
-        working_dir: Some(machine::WORKSPACE.into()),
-        env: Some(vec![
-            variable(machine::ID_VARIABLE, machine.as_str()),
-            variable(machine::GATEWAY_VARIABLE, &settings.gateway_url),
-            variable(machine::DISK_QUOTA_VARIABLE, &settings.disk.to_string()),
-            variable("HOME", machine::HOME),
-        ]),
-        volume_mounts: Some(DISKS.into_iter().map(mount).chain([key]).collect()),
-        resources: Some(resources(settings)),
+        command: Some(command),
+        resources: Some(resources(shape)),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
@@ -164,8 +228,9 @@ fn backstop(quota: u64) -> Quantity {
     Quantity(format!("{}Mi", 3 * quota.div_ceil(1 << 20) + 8192))
 }
 
-fn volumes(machine: &MachineId, quota: u64) -> Vec<Volume> {
-    let disks = DISKS.into_iter().map(|(name, _)| Volume {
+fn volumes(machine: &MachineId, quota: u64, settings: &KubernetesRuntime) -> Vec<Volume> {
+    let added = settings.daemon_image.as_ref().map(|_| DAEMON_VOLUME);
+    let disks = DISKS.into_iter().chain(added).map(|(name, _)| Volume {
         name: name.into(),
         empty_dir: Some(EmptyDirVolumeSource { size_limit: Some(backstop(quota)), ..Default::default() }),
         ..Volume::default()
@@ -184,14 +249,14 @@ fn volumes(machine: &MachineId, quota: u64) -> Vec<Volume> {
 
 /// All of the memory is reserved, because a node that runs short first evicts the Pods that use
 /// more than they asked for, and does so without grace.
-fn resources(settings: &KubernetesRuntime) -> ResourceRequirements {
+fn resources(shape: &Shape) -> ResourceRequirements {
     let amounts = |cpu: &str| {
-        let amounts = [("cpu", cpu), ("memory", &settings.memory)];
+        let amounts = [("cpu", cpu), ("memory", &shape.memory)];
         Some(amounts.map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned()))).into())
     };
     ResourceRequirements {
-        requests: amounts(cpu_request(&settings.cpu)),
-        limits: amounts(&settings.cpu),
+        requests: amounts(cpu_request(&shape.cpu)),
+        limits: amounts(&shape.cpu),
         claims: None,
     }
 }
@@ -205,9 +270,9 @@ fn cpu_request(limit: &str) -> &str {
     if cores.is_ok_and(|cores| cores > CPU_REQUEST.1) { CPU_REQUEST.0 } else { limit }
 }
 
-/// The key's directory and its name there.
-fn key_path() -> (&'static str, &'static str) {
-    machine::KEY_FILE.rsplit_once('/').expect("the key's path is absolute")
+/// A file's directory and its name there.
+fn split(path: &'static str) -> (&'static str, &'static str) {
+    path.rsplit_once('/').expect("the path is absolute")
 }
 
 fn strings<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {

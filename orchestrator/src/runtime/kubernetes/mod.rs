@@ -2,13 +2,14 @@
 
 mod cache;
 mod doctor;
+mod logs;
 mod manifest;
 mod request;
 mod status;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, fmt::Debug, path::Path, time::Duration};
+use std::{collections::BTreeSet, fmt::Debug, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use async_trait::async_trait;
@@ -19,7 +20,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, Config, Resource,
-    api::{DeleteParams, ListParams, PostParams, Preconditions},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     config::{KubeConfigOptions, Kubeconfig},
     runtime::wait::{await_condition, conditions::is_deleted},
 };
@@ -32,8 +33,8 @@ use self::{
     manifest::Installation,
     request::{Failure, optional, send},
 };
-use super::{Observed, Runtime, RuntimeError, Wiring};
-use crate::config::KubernetesRuntime;
+use super::{Description, Observed, Runtime, RuntimeError, Shape, Wiring, fingerprint_of};
+use crate::{config::KubernetesRuntime, tls::Authority};
 
 /// The least grace with which the API server still waits for the kubelet to confirm the end.
 const SHORT_GRACE_SECONDS: u32 = 1;
@@ -41,6 +42,7 @@ const SHORT_GRACE_SECONDS: u32 = 1;
 const KUBELET_PATIENCE: Duration = Duration::from_secs(60);
 /// How long the removal of an object may take when it needs no kubelet.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const LOG_LINES: i64 = 1000;
 
 /// The machines of one installation in one namespace.
 pub struct Kubernetes {
@@ -85,6 +87,14 @@ impl Kubernetes {
     async fn fetch<K: Object>(&self, api: &Api<K>, machine: &MachineId) -> Result<Option<K>, Failure> {
         let found = optional(send(api.get(&manifest::name(machine))).await)?;
         Ok(found.filter(|object| self.installation.machine_of(object.meta()).as_ref() == Some(machine)))
+    }
+
+    /// The machine's Pod, which may be a moment out of date.
+    async fn pod(&self, machine: &MachineId) -> Result<Option<Arc<Pod>>, Failure> {
+        match self.cache.get(machine) {
+            Some(pod) => Ok(Some(pod)),
+            None => Ok(self.fetch(&self.pods, machine).await?.map(Arc::new)),
+        }
     }
 
     /// Creates the object, or finds that an earlier attempt, whose reply was lost, made the `same`.
@@ -151,20 +161,57 @@ impl Kubernetes {
 
 #[async_trait]
 impl Runtime for Kubernetes {
-    fn image(&self) -> String {
-        self.settings.image.clone()
+    fn default_shape(&self) -> Shape {
+        manifest::default_shape(&self.settings)
     }
 
-    async fn create(&self, machine: &MachineId, key: &SecretString) -> Result<(), RuntimeError> {
+    /// A tag that has moved goes unnoticed, as it does for the node that has the image.
+    fn fingerprint(&self, shape: &Shape) -> String {
+        let pod = manifest::pod(&self.installation, &MachineId::from_bytes([0; 10]), shape, &self.settings);
+        let ca = self.settings.gateway_ca.as_ref().map(Authority::pem).unwrap_or_default();
+        fingerprint_of(&[serde_json::json!(pod).to_string().as_bytes(), &ca])
+    }
+
+    async fn create(
+        &self,
+        machine: &MachineId,
+        key: &SecretString,
+        shape: &Shape,
+    ) -> Result<(), RuntimeError> {
         // The Secret comes first: a kubelet that finds none backs off before it looks again.
-        let secret = manifest::secret(&self.installation, machine, key);
-        self.ensure(&self.secrets, machine, &secret, |existing| existing.data == secret.data)
-            .await
-            .map_err(self.failed("create the machine's Secret"))?;
-        let pod = manifest::pod(&self.installation, machine, &self.settings);
+        let ca = self.settings.gateway_ca.as_ref().map(Authority::pem);
+        let secret = manifest::secret(&self.installation, machine, key, ca.as_deref());
+        self.ensure(&self.secrets, machine, &secret, |existing| {
+            manifest::key_in(existing) == manifest::key_in(&secret)
+        })
+        .await
+        .map_err(self.failed("create the machine's Secret"))?;
+        let pod = manifest::pod(&self.installation, machine, shape, &self.settings);
         self.ensure(&self.pods, machine, &pod, |_| true)
             .await
             .map_err(self.failed("create the machine's Pod"))
+    }
+
+    async fn claim(&self, machine: &MachineId) -> Result<(), RuntimeError> {
+        let failed = self.failed("mark the machine's Pod as claimed");
+        let Some(pod) = self.pod(machine).await.map_err(&failed)? else { return Ok(()) };
+        let Some(patch) = manifest::claim(&pod) else { return Ok(()) };
+        let name = manifest::name(machine);
+        let reply = send(self.pods.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await;
+        optional(reply).map(drop).map_err(failed)
+    }
+
+    async fn describe(&self, machine: &MachineId) -> Result<Description, RuntimeError> {
+        let pod = self.pod(machine).await.map_err(self.failed("read the machine's Pod"))?;
+        Ok(pod.as_deref().map(status::describe).unwrap_or_default())
+    }
+
+    async fn logs(&self, machine: &MachineId) -> Result<String, RuntimeError> {
+        let failed = self.failed("read the log of the machine's Pod");
+        match self.pod(machine).await.map_err(&failed)? {
+            Some(_) => logs::tail(&self.pods, &manifest::name(machine), LOG_LINES).await.map_err(failed),
+            None => Ok(String::new()),
+        }
     }
 
     /// No Pod is ever `Stopped`: the kubelet restarts a daemon that ends.

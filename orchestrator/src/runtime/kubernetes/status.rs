@@ -8,8 +8,12 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use super::{KUBELET_PATIENCE, manifest::CONTAINER, request::quote};
-use crate::runtime::Observed;
+use super::{
+    KUBELET_PATIENCE,
+    manifest::{CONTAINER, INSTALLER},
+    request::quote,
+};
+use crate::runtime::{Description, Observed};
 
 /// How a registry or a container runtime words trouble that passes. Anything else, such as an
 /// unknown name, a refused login, a host that does not exist or a closed port, needs a person.
@@ -33,6 +37,8 @@ const PASSING_TROUBLE: &[&str] = &[
     "unexpected eof",
 ];
 
+const NEEDS_DAEMON: &str = "A machine's image needs berthd on its PATH, unless BERTH_DAEMON_IMAGE is set.";
+
 pub fn observe(pod: &Pod, now: Timestamp) -> Observed {
     let Some(status) = &pod.status else { return Observed::Pending(None) };
     match status.phase.as_deref() {
@@ -44,18 +50,64 @@ pub fn observe(pod: &Pod, now: Timestamp) -> Observed {
     if overdue(pod, now).is_some_and(|overdue| overdue > KUBELET_PATIENCE) {
         return node_is_silent(pod);
     }
+    let installer = status.init_container_statuses.iter().flatten().find(|found| found.name == INSTALLER);
+    if let Some(observed) = installer.and_then(|installer| not_installed(pod, installer)) {
+        return observed;
+    }
     let Some(container) = status.container_statuses.iter().flatten().find(|found| found.name == CONTAINER)
     else {
         return Observed::Pending(unmet(pod, "PodScheduled").map(unschedulable));
     };
     if container.state.as_ref().is_none_or(|state| state.running.is_none()) {
-        return not_running(image(pod), container);
+        return not_running(image(pod, CONTAINER), container);
     }
     // The control plane withdraws a Pod's readiness when its node falls silent, and leaves the
     // containers' as the kubelet last reported it.
     let withdrawn = unmet(pod, "Ready").is_some() && unmet(pod, "ContainersReady").is_none();
     // A Pod that someone is deleting stays up: its daemon is using the grace period to save.
     if withdrawn && pod.metadata.deletion_timestamp.is_none() { node_is_silent(pod) } else { Observed::Up }
+}
+
+pub fn describe(pod: &Pod) -> Description {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let container = containers.find(|found| found.name == CONTAINER);
+    // `NAME@sha256:HEX`, or the bare id of an image that came from no registry.
+    let digest = container.and_then(|container| container.image_id.rsplit('@').next());
+    let last_termination = container.and_then(last_end).map(|ended| {
+        let when = ended.finished_at.as_ref().map(|time| format!(" at {}", time.0)).unwrap_or_default();
+        format!("{} (status {}){when}", quote(ended.reason.as_deref().unwrap_or("Ended")), ended.exit_code)
+    });
+    Description {
+        pod: pod.metadata.name.clone(),
+        node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+        digest: digest.filter(|digest| !digest.is_empty()).map(str::to_owned),
+        last_termination,
+    }
+}
+
+fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    [&container.state, &container.last_state]
+        .into_iter()
+        .find_map(|state| state.as_ref()?.terminated.as_ref())
+}
+
+/// What holds up the init container, if anything does.
+fn not_installed(pod: &Pod, installer: &ContainerStatus) -> Option<Observed> {
+    let state = installer.state.as_ref()?;
+    if state.running.is_some() || state.terminated.as_ref().is_some_and(|ended| ended.exit_code == 0) {
+        return None;
+    }
+    let blame = |fault: Fault| {
+        let detail = fault.detail.replace("BERTH_IMAGE", "BERTH_DAEMON_IMAGE");
+        let detail =
+            detail.replace(NEEDS_DAEMON, "BERTH_DAEMON_IMAGE must name the image of Berth's server.");
+        Fault { detail, ..fault }
+    };
+    match not_running(image(pod, INSTALLER), installer) {
+        Observed::Stuck(fault) => Some(Observed::Stuck(blame(fault))),
+        Observed::Pending(Some(fault)) => Some(Observed::Pending(Some(blame(fault)))),
+        _ => None,
+    }
 }
 
 /// How long ago the grace period of a deleted Pod ended.
@@ -68,9 +120,7 @@ fn not_running(image: &str, container: &ContainerStatus) -> Observed {
     let waiting = state.and_then(|state| state.waiting.as_ref());
     let reason = waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default();
     let message = waiting.and_then(|waiting| waiting.message.as_deref()).unwrap_or(reason);
-    let ended =
-        [state, container.last_state.as_ref()].into_iter().find_map(|state| state?.terminated.as_ref());
-    match (reason, ended) {
+    match (reason, last_end(container)) {
         ("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "SignatureValidationFailed", _) => {
             held_up(cannot_pull(image, message), message)
         }
@@ -108,8 +158,10 @@ fn cannot_pull(image: &str, cause: &str) -> Fault {
 }
 
 fn cannot_start(image: &str, cause: &str) -> Fault {
-    let remedy = "A machine's image needs berthd and git on its PATH.";
-    Fault::new("image_unusable", format!("The image {image} cannot be started: {}. {remedy}", quote(cause)))
+    Fault::new(
+        "image_unusable",
+        format!("The image {image} cannot be started: {}. {NEEDS_DAEMON}", quote(cause)),
+    )
 }
 
 fn daemon_ended(image: &str, ended: &ContainerStateTerminated) -> Fault {
@@ -154,12 +206,10 @@ fn unmet<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     conditions.iter().find(|condition| condition.type_ == kind && condition.status == "False")
 }
 
-fn image(pod: &Pod) -> &str {
-    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    containers
-        .find(|container| container.name == CONTAINER)
-        .and_then(|found| found.image.as_deref())
-        .unwrap_or("")
+fn image<'a>(pod: &'a Pod, name: &str) -> &'a str {
+    let mut containers =
+        pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
+    containers.find(|container| container.name == name).and_then(|found| found.image.as_deref()).unwrap_or("")
 }
 
 #[cfg(test)]

@@ -10,6 +10,9 @@ fn runtime_at(server: std::net::SocketAddr) -> Kubernetes {
         namespace: "machines".into(),
         image: "localhost/machine:1".into(),
         gateway_url: "ws://127.0.0.1:1".into(),
+        gateway_ca: None,
+        daemon_image: None,
+        options: Box::default(),
         cpu: "1".into(),
         memory: "1Gi".into(),
         disk: 1 << 30,
@@ -27,7 +30,10 @@ async fn assert_nothing_is_known(runtime: &Kubernetes, cause: &str) {
     let machine = MachineId::from_bytes([1; 10]);
     let observed = runtime.observe(&machine).await;
     assert!(matches!(&observed, Observed::Unknown(fault) if fault.detail.contains(cause)), "{observed:?}");
-    assert!(matches!(runtime.create(&machine, &"key".into()).await, Err(RuntimeError::Unavailable(_))));
+    assert!(matches!(
+        runtime.create(&machine, &"key".into(), &runtime.default_shape()).await,
+        Err(RuntimeError::Unavailable(_))
+    ));
     assert!(matches!(runtime.destroy(&machine).await, Err(RuntimeError::Unavailable(_))));
     assert!(matches!(runtime.list().await, Err(RuntimeError::Unavailable(_))));
 }

@@ -155,14 +155,19 @@ pub fn list(root: &Path, installation: &str) -> io::Result<Vec<MachineId>> {
     Ok(machines.into_iter().collect())
 }
 
-/// The end of a log, as one line of printable text.
-pub fn last_words(log: &Path) -> String {
+/// The last `bytes` of a log, which may be missing.
+pub fn tail(log: &Path, bytes: u64) -> String {
     let mut tail = Vec::new();
     let _ = File::open(log).and_then(|mut file| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_WORDS_BYTES)))?;
-        file.take(LAST_WORDS_BYTES).read_to_end(&mut tail)
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+        file.take(bytes).read_to_end(&mut tail)
     });
-    let tail = String::from_utf8_lossy(&tail).replace(char::is_control, " ");
+    String::from_utf8_lossy(&tail).into_owned()
+}
+
+/// The end of a log, as one line of printable text.
+pub fn last_words(log: &Path) -> String {
+    let tail = tail(log, LAST_WORDS_BYTES).replace(char::is_control, " ");
     match tail.trim() {
         "" => "it printed nothing".to_owned(),
         words => words.to_owned(),

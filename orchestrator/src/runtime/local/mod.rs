@@ -13,6 +13,7 @@ mod watch;
 use std::{
     collections::HashMap,
     env, io,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -25,7 +26,7 @@ use secrecy::SecretString;
 
 pub use self::examine::examine;
 use self::{directory::Directory, lifeline::Lifeline, sandbox::Sandbox, watch::Watch};
-use super::{Observed, Runtime, RuntimeError, Wiring};
+use super::{Description, MAX_LOG_BYTES, Observed, Runtime, RuntimeError, Shape, Wiring, fingerprint_of};
 use crate::config::LocalRuntime;
 
 /// Machines on this computer.
@@ -108,15 +109,42 @@ impl Local {
 
 #[async_trait]
 impl Runtime for Local {
-    fn image(&self) -> String {
-        "host".to_owned()
+    fn default_shape(&self) -> Shape {
+        Shape { image: "host".to_owned(), cpu: String::new(), memory: String::new(), disk: self.disk_quota }
     }
 
-    async fn create(&self, machine: &MachineId, key: &SecretString) -> Result<(), RuntimeError> {
+    /// The host's other tools are mounted as they are, so only the daemon can be out of date.
+    fn fingerprint(&self, shape: &Shape) -> String {
+        let daemon = self.sandbox.daemon().metadata().ok().map(|file| (file.len(), file.mtime()));
+        fingerprint_of(&[format!("{daemon:?} {}", shape.disk).as_bytes()])
+    }
+
+    async fn claim(&self, _machine: &MachineId) -> Result<(), RuntimeError> {
+        // Nothing here moves machines.
+        Ok(())
+    }
+
+    async fn describe(&self, machine: &MachineId) -> Result<Description, RuntimeError> {
+        let stopped = matches!(self.observe(machine).await, Observed::Stopped | Observed::Stuck(_));
+        let said = || format!("ended ({})", directory::last_words(&self.directory(machine).log()));
+        Ok(Description { last_termination: stopped.then(said), ..Description::default() })
+    }
+
+    async fn logs(&self, machine: &MachineId) -> Result<String, RuntimeError> {
+        let directory = self.directory(machine);
+        let ours = directory.is_of(&self.wiring.installation).map_err(trouble("examine", &directory))?;
+        Ok(if ours { directory::tail(&directory.log(), MAX_LOG_BYTES as u64) } else { String::new() })
+    }
+
+    async fn create(
+        &self,
+        machine: &MachineId,
+        key: &SecretString,
+        shape: &Shape,
+    ) -> Result<(), RuntimeError> {
         let directory = self.directory(machine);
         let mut watch = self.slot(machine).lock_owned().await;
-        let made =
-            directory.make(&self.wiring.installation, key, self.sandbox.host_user(), self.disk_quota).await;
+        let made = directory.make(&self.wiring.installation, key, self.sandbox.host_user(), shape.disk).await;
         made.map_err(trouble("create", &directory))?;
         self.start(&directory, &mut watch).await
     }

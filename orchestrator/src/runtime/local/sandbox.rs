@@ -103,6 +103,10 @@ impl Sandbox {
         &self.bubblewrap
     }
 
+    pub fn daemon(&self) -> &Path {
+        &self.daemon
+    }
+
     /// Who machines are on the host, if not the orchestrator's own user.
     pub fn host_user(&self) -> Option<u32> {
         self.host_user
