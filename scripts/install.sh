@@ -93,21 +93,23 @@ need_tool() {
 
 # download FILE URL CHECKSUMS_URL, where URL is the program or a .tar.gz that holds it.
 download() {
-  local file=$1 url=$2 checksums checksum
+  local file=$1 url=$2 checksums checksum member
   need curl
   mkdir -p "$(dirname "$file")"
   curl --fail --silent --show-error --location --retry 3 --output "$file.download" "$url"
   checksums=$(curl --fail --silent --show-error --location --retry 3 "$3")
-  read -r checksum _ < <(sha256sum "$file.download")
+  read -r checksum _ < <(if have sha256sum; then sha256sum; else shasum -a 256; fi <"$file.download")
   [[ $checksums == *"$checksum"* ]] || fail "the SHA-256 of $url is not in $3; run this again"
   if [[ $url == *.tar.gz ]]; then
-    tar --extract --gzip --file "$file.download" --directory "$(dirname "$file")" "$(basename "$file")"
-    rm "$file.download"
-  else
-    chmod +x "$file.download"
-    mv "$file.download" "$file"
+    member=$(tar -tzf "$file.download" | grep -E "(^|/)$(basename "$file")\$")
+    tar -xzOf "$file.download" "$member" >"$file.unpacked"
+    mv "$file.unpacked" "$file.download"
   fi
+  chmod +x "$file.download"
+  mv "$file.download" "$file"
 }
+
+system() { uname -s | tr '[:upper:]' '[:lower:]'; }
 
 architecture() {
   case $(uname -m) in

@@ -12,6 +12,7 @@ lint() {
   cargo fmt --all --check
   shellcheck --external-sources --check-sourced dev .ci/run "$one_node"
   "$tools/actionlint/bin/actionlint"
+  lint_chart
   "$python/ruff" check --no-cache tests/cluster/node
   "$python/ruff" format --no-cache --check tests/cluster/node
   "$python/mypy" --strict --cache-dir "$target/mypy" tests/cluster/node

@@ -35,8 +35,6 @@ spec:
     spec:
       {{- include "berth.podSpec" . | nindent 6 }}
       serviceAccountName: {{ $name }}
-      # The Pod's own init then reaps what a killed git leaves behind.
-      shareProcessNamespace: true
       terminationGracePeriodSeconds: 45
       {{- if $postgres }}
       topologySpreadConstraints:

@@ -1,0 +1,55 @@
+# What an installation on PostgreSQL stands on. The test replaces IMAGE.
+apiVersion: v1
+kind: Pod
+metadata: {name: postgres, labels: {app: postgres}}
+spec:
+  # The test stops and starts the server in this container, and the Pod's init reaps it.
+  shareProcessNamespace: true
+  containers:
+    - name: postgres
+      image: IMAGE
+      command: [sh, -c, "pg_ctl start --timeout 120 --log log && touch started && exec sleep infinity"]
+      startupProbe: {exec: {command: [test, -e, started]}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 120}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: postgres}
+spec:
+  selector: {app: postgres}
+  ports: [{port: 5432}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: gitea, labels: {app: gitea}}
+spec:
+  containers:
+    - name: gitea
+      image: IMAGE
+      command: [gitea, web]
+      startupProbe: {tcpSocket: {port: 3000}, periodSeconds: 1, failureThreshold: 120}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: gitea}
+spec:
+  type: NodePort
+  selector: {app: gitea}
+  ports: [{port: 3000}]
+---
+# In place of an Ingress controller, so that the test calls through the chart's Service and policy.
+apiVersion: v1
+kind: Pod
+metadata: {name: front, labels: {app: front}}
+spec:
+  containers:
+    - name: socat
+      image: IMAGE
+      command: [socat, "TCP-LISTEN:7420,fork,reuseaddr,nodelay,backlog=128", "TCP:berth:7420,nodelay"]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: front}
+spec:
+  type: NodePort
+  selector: {app: front}
+  ports: [{port: 7420}]
