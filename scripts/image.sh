@@ -25,8 +25,19 @@ build_images() {
   { "${@:2}" && build_static berth server && build_static berthd server machine; } || status=$?
   wait "$packages"
   ((status == 0)) || exit "$status"
-  build_image "$1" server --tag "$server_image"
-  build_image "$1" machine --tag "$image"
+  replace_image "$1" server "$server_image"
+  replace_image "$1" machine "$image"
+}
+
+# replace_image CLUSTER server|machine IMAGE
+# Removes the earlier build, or each run would leave one behind.
+replace_image() {
+  local builder=(as_root buildah) before
+  [[ $1 != kind ]] || builder=(docker)
+  before=$("${builder[@]}" images --quiet "$3" 2>/dev/null) || true
+  build_image "$1" "$2" --tag "$3"
+  # It fails for one that is still in use, which may stay.
+  [[ -z $before || $before == $("${builder[@]}" images --quiet "$3") ]] || "${builder[@]}" rmi "$before" &>/dev/null || true
 }
 
 # The slow layers. Their tags keep them in the builder's cache.
