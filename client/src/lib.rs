@@ -15,14 +15,21 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod error;
+mod events;
 mod exec;
+mod machines;
+mod forge;
 
 use std::{fmt, net::IpAddr, time::Duration};
 
+pub use access::{KeysOf, ListRecords, TokensOf};
 pub use berth_protocol::{CommitId, InvalidId, MachineId, ProjectId, api::*};
 pub use error::Error;
+pub use events::{EventStream, ListEvents};
 pub use exec::{ExecEvent, ExecStream};
+pub use machines::ListMachines;
 use reqwest::{
     Method, RequestBuilder, Response, Url,
     header::{ACCEPT, AUTHORIZATION, HeaderValue},

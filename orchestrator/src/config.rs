@@ -6,6 +6,7 @@ mod events;
 pub mod parse;
 mod replicas;
 mod pods;
+mod pool;
 mod resolve;
 mod sources;
 pub mod table;
@@ -20,6 +21,7 @@ pub use self::{
     access::AccessSettings,
     accounts::{AccountSettings, WebFlowSettings},
     pods::PodOptions,
+    pool::{ImageOffer, Offers, PoolSettings, SizeOffer},
     resolve::LogFormat,
     sources::Sources,
     table::{Scope, flags},
@@ -50,6 +52,7 @@ pub struct Config {
     pub outbox_limit: u64,
     pub events: events::EventSettings,
     pub limits: Limits,
+    pub pool: PoolSettings,
     pub access: AccessSettings,
 }
 

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{self, Api},
+    catalogue::Catalogue,
     clock,
     config::{Config, Database, RuntimeSettings},
     data_dir::DataDir,
@@ -18,7 +19,7 @@ use crate::{
     metrics::{self, Scraper},
     pusher::Pusher,
     queue,
-    reconciler::Reconciler,
+    reconciler::{Pool, Reconciler},
     replicas::Replicas,
     runtime::{self, Wiring},
     signals::Signals,
@@ -40,6 +41,7 @@ pub struct Server {
     workers: JoinSet<()>,
     store: Store,
     replicas: Arc<Replicas>,
+    reconciler: Arc<Reconciler>,
 }
 
 impl Server {
@@ -50,6 +52,7 @@ impl Server {
             Some(address) => Some(bind(address, "BERTH_GATEWAY_LISTEN").await?),
             None => None,
         };
+        let pool_size = config.pool.size;
         let metrics_listener = match config.events.metrics_listen {
             Some(address) => Some(bind(address, "BERTH_METRICS_LISTEN").await?),
             None => None,
@@ -64,18 +67,21 @@ impl Server {
         let store = store.with_default_quota(config.access.max_machines);
         let (changed, notices) = mpsc::unbounded_channel();
         let (connections, unix_connections) = mpsc::channel(64);
-        let wiring = Wiring { installation: store.installation().to_owned(), changed, connections };
+        let wiring = Wiring { installation: store.installation().to_owned(), changed: changed.clone(), connections };
         let runtime = runtime::connect(&config.runtime, wiring).await?;
 
         let (signals, nudges) = Signals::new();
         let (links, limits) = (Arc::new(Links::new(clock::now(), signals.news().clone())), config.limits);
         let (peer_listener, peer_address) = listen_for_peers(&config).await?.unzip();
-        let replicas = Replicas::join(store.clone(), links.clone(), signals.clone(), peer_address).await?;
+        let replicas = Replicas::join(store.clone(), links.clone(), signals.clone(), peer_address, config.gateway_tls.clone()).await?;
         let forges = Arc::new(forge::Forges::new(forge, config.accounts.clone(), store.clone(), signals.clone())?);
         let caches = config.data_dir.join("cache");
         let pusher =
             Arc::new(Pusher::new(store.clone(), forges.clone(), signals.clone(), config.push_interval, &caches).await);
         let reconciler = Arc::new(Reconciler {
+            catalogue: Catalogue::new(runtime.default_shape(), config.pool.offers.clone()),
+            pool: Pool::new(config.pool.size, matches!(config.runtime, RuntimeSettings::Local(_))),
+            notices: changed,
             replicas: replicas.clone(),
             store: store.clone(),
             runtime,
@@ -116,7 +122,9 @@ impl Server {
             reconciler.clone(),
             |reconciler, id| async move { reconciler.destroy(&id).await },
         ));
-        workers.spawn(async move { reconciler.make_rounds().await });
+        let (janitor, keeper) = (reconciler.clone(), reconciler.clone());
+        workers.spawn(async move { janitor.make_rounds().await });
+        workers.spawn(async move { keeper.keep_pool().await });
         workers.spawn(gateway::listen_unix(gateway.clone(), unix_connections));
         if let Some(listener) = gateway_listener {
             workers.spawn(gateway::listen_tcp(gateway, listener, config.gateway_tls.clone()));
@@ -127,7 +135,7 @@ impl Server {
         workers.spawn(feed.clone().run());
         workers.spawn(feed.clone().prune(config.events.retention));
         workers.spawn(webhooks::deliver(store.clone(), webhook_guard.clone()));
-        let scraper = Arc::new(Scraper::new(store.clone(), links.clone()));
+        let scraper = Arc::new(Scraper::new(store.clone(), links.clone(), pool_size));
         let scraper_on_api = metrics_listener.is_none().then(|| scraper.clone());
         if let Some(listener) = metrics_listener {
             tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -137,6 +145,7 @@ impl Server {
         let stopping = CancellationToken::new();
         let operator_key = config.operator_key;
         let api = Api {
+            reconciler: reconciler.clone(),
             store: store.clone(),
             links,
             pusher,
@@ -153,7 +162,7 @@ impl Server {
         let api = Arc::new(api);
         workers.spawn(api::tidy(api.clone()));
         let http = tokio::spawn(serve_http(listener, api));
-        Ok(Self { address, gateway_address, stopping, http, workers, store, replicas })
+        Ok(Self { address, gateway_address, stopping, http, workers, store, replicas, reconciler })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -170,6 +179,9 @@ impl Server {
         self.stopping.cancel();
         let drained = tokio::time::timeout(GRACE, &mut self.http).await.is_ok();
         self.workers.shutdown().await;
+        if let Ok(Err(error)) = tokio::time::timeout(GRACE, self.reconciler.leave_pool()).await {
+            tracing::warn!(error = format!("{error:#}"), "blank machines are left for the next server");
+        }
         let _ = tokio::time::timeout(LAST_WORDS, self.replicas.leave()).await;
         if !drained && tokio::time::timeout(LAST_WORDS, &mut self.http).await.is_err() {
             self.http.abort();

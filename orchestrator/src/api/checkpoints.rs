@@ -14,7 +14,8 @@ use utoipa::IntoParams;
 
 use super::{
     Api, Shared,
-    extract::{Body, Id, Nothing, Part, Query},
+    access::{Viewing, Working},
+    extract::{Body, Nothing, Part, Query},
     problem::ApiError,
     validate,
     wait::Waiting,
@@ -45,7 +46,7 @@ pub struct Listing {
     responses((status = 200, description = "A page of checkpoints.", body = Page<CheckpointEntry>)))]
 pub async fn list_checkpoints(
     State(api): Shared,
-    Id(id): Id,
+    Viewing(id): Viewing,
     Query(listing): Query<Listing>,
 ) -> Result<Json<Page<CheckpointEntry>>, ApiError> {
     let limit = validate::within("limit", listing.limit.unwrap_or(20), 1..=100)? as usize;
@@ -64,7 +65,7 @@ pub async fn list_checkpoints(
         (status = 202, description = "The wait ran out. `saved.error` may say why.", body = Checkpoint)))]
 pub async fn create_checkpoint(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
     Query(waiting): Query<Waiting>,
     _: Body<Nothing>,
 ) -> Answer {
@@ -82,7 +83,7 @@ pub async fn create_checkpoint(
         (status = 202, description = "The wait ran out. `saved.error` may say why.", body = Checkpoint)))]
 pub async fn restore_checkpoint(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
     Part(commit): Part,
     Query(waiting): Query<Waiting>,
     _: Body<Nothing>,

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Api, Shared,
+    access::{Caller, Scope, forbidden},
     extract::{Body, Query},
     problem::ApiError,
     validate, view,
@@ -40,26 +41,43 @@ use crate::{
         (status = 202, description = "The wait ran out.", body = api::Project)))]
 pub async fn create_project(
     State(api): Shared,
+    caller: Caller,
     Query(waiting): Query<Waiting>,
     headers: HeaderMap,
     Body(request): Body<CreateProject>,
 ) -> Answer {
+    let owner = owner(&caller, &request).await?;
     let deadline = waiting.deadline()?;
     let key = idempotency_key(&headers)?;
     // In a task of its own, because hanging up cancels nothing.
-    let creation = tokio::spawn(create_once(api.clone(), request, key));
+    let creation = tokio::spawn(create_once(api.clone(), caller.scope(), owner, request, key));
     let (id, status) = creation.await.map_err(anyhow::Error::from)??;
+    caller.made(id.as_str());
     api.answer(&id, status, deadline, wait::opened).await
+}
+
+/// Whose the project is to be.
+async fn owner(caller: &Caller, request: &CreateProject) -> Result<String, ApiError> {
+    caller.beyond_project()?;
+    let owner = match (request.owner.clone(), caller.scope()) {
+        (Some(owner), _) | (None, Scope::Owner(owner)) => owner,
+        (None, Scope::All) => DEFAULT_OWNER.to_owned(),
+        (None, _) => return Err(ApiError::invalid("An application must give `owner`, the id of one of its owners.")),
+    };
+    caller.act_for(&owner).await?;
+    Ok(owner)
 }
 
 async fn create_once(
     api: Arc<Api>,
+    scope: Scope,
+    owner: String,
     request: CreateProject,
     key: Option<String>,
 ) -> Result<(ProjectId, StatusCode), ApiError> {
-    let Some(key) = key else { return create(&api, &request).await };
+    let Some(key) = key else { return create(&api, &scope, &owner, &request).await };
     let fingerprint = Sha256::digest(serde_json::to_vec(&request).map_err(anyhow::Error::from)?).to_vec();
-    match api.store.recall(DEFAULT_OWNER, &key).await? {
+    match api.store.recall(&owner, &key).await? {
         Some(earlier) if earlier.fingerprint == fingerprint => {
             Ok((earlier.project, StatusCode::from_u16(earlier.status).map_err(anyhow::Error::from)?))
         }
@@ -68,27 +86,38 @@ async fn create_once(
             Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", detail))
         }
         None => {
-            let (project, status) = create(&api, &request).await?;
+            let (project, status) = create(&api, &scope, &owner, &request).await?;
             let outcome = Remembered { fingerprint, project: project.clone(), status: status.as_u16() };
-            api.store.remember(DEFAULT_OWNER, &key, &outcome, clock::now()).await?;
+            api.store.remember(&owner, &key, &outcome, clock::now()).await?;
             Ok((project, status))
         }
     }
 }
 
-async fn create(api: &Api, request: &CreateProject) -> Result<(ProjectId, StatusCode), ApiError> {
+async fn create(api: &Api, scope: &Scope, owner: &str, request: &CreateProject) -> Result<(ProjectId, StatusCode), ApiError> {
     let spec = spec(request)?;
     let id = ProjectId::from_bytes(random::bytes());
-    let fresh = Project::new(id, DEFAULT_OWNER.to_owned(), request.canvas_id.clone(), spec, clock::now());
+    let mut fresh = Project::new(id, owner.to_owned(), request.canvas_id.clone(), spec, clock::now());
     loop {
         if let Some(existing) = api.store.project_of_canvas(&fresh.owner, &fresh.canvas_id).await? {
             agree(api, request, &existing)?;
             api.open(&existing.id).await?;
             return Ok((existing.id, StatusCode::OK));
         }
+        fresh.saves.account = api.forges.destination(owner, None).await??;
+        api.check_offer(request.image.as_deref(), request.size.as_deref())?;
+        api.allow_opening().await?;
         if let Some(source) = &fresh.spec.source {
+            // The operator's credential reaches every owner's repositories. Refusing before the forge
+            // is asked also keeps secret which of them exist.
+            if fresh.saves.account.is_none() && *scope != Scope::All {
+                return Err(forbidden(
+                    "Only the operator may start a project from an existing repository on the operator's forge. Leave `repository` out, or connect the owner's own account.",
+                ));
+            }
+            let forge = api.forges.of(fresh.saves.account.as_deref()).await??;
             api.pusher
-                .vet(source)
+                .vet(&*forge, source)
                 .await
                 .map_err(|fault| ApiError::of_fault(StatusCode::UNPROCESSABLE_ENTITY, fault))?;
         }
@@ -102,20 +131,11 @@ async fn create(api: &Api, request: &CreateProject) -> Result<(ProjectId, Status
 
 fn spec(request: &CreateProject) -> Result<Spec, ApiError> {
     validate::canvas_id(&request.canvas_id)?;
-    if request.owner.as_deref().is_some_and(|owner| owner != DEFAULT_OWNER) {
-        let detail = "There is no such owner. Leave `owner` out, or give `default`.";
-        return Err(ApiError::new(StatusCode::NOT_FOUND, "owner_not_found", detail));
-    }
-    for (field, name) in [("image", &request.image), ("size", &request.size)] {
-        if name.as_deref().is_some_and(|name| name != "default") {
-            return Err(ApiError::invalid(format!(
-                "The operator offers no such `{field}`. Leave it out, or give `default`."
-            )));
-        }
-    }
     let request = request.clone();
     let spec = Spec {
         name: request.name.unwrap_or(request.canvas_id),
+        image: request.image,
+        size: request.size,
         env: request.env.unwrap_or_default(),
         setup: request.setup.unwrap_or_default(),
         keep: request.keep.unwrap_or_default(),
@@ -136,6 +156,8 @@ fn agree(api: &Api, request: &CreateProject, project: &Project) -> Result<(), Ap
     let (idle_timeout, max_lifetime) = (project.idle_timeout(&api.limits), project.max_lifetime(&api.limits));
     let fields = [
         ("`name`", differs(&request.name, &project.spec.name)),
+        ("`image`", differs(&request.image, &project.spec.image_name())),
+        ("`size`", differs(&request.size, &project.spec.size_name())),
         ("`env`", differs(&request.env, &project.spec.env)),
         ("`setup`", differs(&request.setup, &project.spec.setup)),
         ("`keep`", differs(&request.keep, &project.spec.keep)),
@@ -155,7 +177,7 @@ fn agree(api: &Api, request: &CreateProject, project: &Project) -> Result<(), Ap
     Err(ApiError::new(StatusCode::CONFLICT, "project_differs", detail))
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
     let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
     let key = value.to_str().map_err(|_| ApiError::invalid("`Idempotency-Key` must be ASCII."))?;
     validate::label("Idempotency-Key", key, 255)?;

@@ -8,7 +8,8 @@ use berth_protocol::{
 
 use super::{
     Shared,
-    extract::{Body, Id, Nothing, Part, Query},
+    access::{Managing, Working},
+    extract::{Body, Nothing, Part, Query},
     problem::ApiError,
     validate,
 };
@@ -21,7 +22,7 @@ use crate::store::Change;
     responses((status = 200, description = "All of them, in one page.", body = Page<Credential>)))]
 pub async fn list_credentials(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
     _: Query<Nothing>,
 ) -> Result<Json<Page<Credential>>, ApiError> {
     let credentials = api.project(&id).await?.spec.credentials;
@@ -38,7 +39,7 @@ pub async fn list_credentials(
     responses((status = 200, description = "It is connected.", body = Credential)))]
 pub async fn put_credential(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     Part(name): Part,
     _: Query<Nothing>,
     Body(credential): Body<PutCredential>,
@@ -62,7 +63,7 @@ pub async fn put_credential(
     params(("id" = ProjectId, Path), ("name" = String, Path)), responses((status = 204, description = "It is removed.")))]
 pub async fn delete_credential(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     Part(name): Part,
     _: Query<Nothing>,
 ) -> Result<StatusCode, ApiError> {

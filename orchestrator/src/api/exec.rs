@@ -23,7 +23,8 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     Api, Shared,
-    extract::{Body, Id, Nothing, Query},
+    access::{Caller, Ended, Working},
+    extract::{Body, Nothing, Query},
     output::{Capture, Decoder},
     problem::ApiError,
     validate,
@@ -38,20 +39,24 @@ enum Piece {
     Stdout(Vec<u8>),
     Stderr(Vec<u8>),
     Exit(ExecExit),
+    /// The caller may hear no more, and the command is being killed.
+    Ended(Ended),
 }
 
 /// Run a command in the machine
 ///
 /// With `Accept: text/event-stream` the answer is a stream of `stdout` and `stderr` events
 /// (`ExecOutput`) that ends in `exit` (`ExecExit`) or `error` (`Problem`). It cannot be resumed, and
-/// hanging up on it kills the command. Otherwise hanging up leaves the command running.
+/// hanging up on it kills the command. Otherwise hanging up leaves the command running. Either way it is
+/// killed if the key or token that started it expires or is revoked.
 #[utoipa::path(post, path = "/v1/projects/{id}/exec", tag = "machine", params(("id" = ProjectId, Path)),
     request_body = ExecRequest,
     responses((status = 200, description = "The command ran, whatever its exit code.",
         content((ExecResult = "application/json"), (String = "text/event-stream")))))]
 pub async fn exec(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
+    caller: Caller,
     _: Query<Nothing>,
     headers: HeaderMap,
     Body(request): Body<ExecRequest>,
@@ -90,7 +95,7 @@ pub async fn exec(
     let accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     let streamed = accepts.into_iter().any(|value| value.contains("text/event-stream"));
     let (sender, pieces) = mpsc::channel(4);
-    tokio::spawn(follow(api, stream, sender, streamed));
+    tokio::spawn(follow(api, caller, stream, sender, streamed));
     match streamed {
         true => Ok(Sse::new(events(pieces)).keep_alive(KeepAlive::new().interval(HEARTBEAT)).into_response()),
         false => Ok(Json(collect(pieces).await?).into_response()),
@@ -98,7 +103,7 @@ pub async fn exec(
 }
 
 /// Passes on what the command gives until it ends.
-async fn follow(api: Arc<Api>, stream: Stream, sender: mpsc::Sender<Piece>, streamed: bool) {
+async fn follow(api: Arc<Api>, caller: Caller, stream: Stream, sender: mpsc::Sender<Piece>, streamed: bool) {
     let (mut reader, mut writer) = stream.split();
     let relay = async {
         while let Ok(piece) = next_piece(&mut reader).await {
@@ -110,16 +115,23 @@ async fn follow(api: Arc<Api>, stream: Stream, sender: mpsc::Sender<Piece>, stre
             }
         }
     };
-    let kill_on_hang_up = async {
-        sender.closed().await;
-        if streamed && !api.stopping.is_cancelled() {
-            let _ = writer.send(&Cancel {}).await;
+    let kill = async {
+        tokio::select! {
+            () = sender.closed(), if streamed => {
+                if !api.stopping.is_cancelled() {
+                    let _ = writer.send(&Cancel {}).await;
+                }
+            }
+            // The reason is queued ahead of the exit, and a caller who does not read cannot put off the kill.
+            why = caller.ended() => {
+                let _ = tokio::join!(biased; sender.send(Piece::Ended(why)), writer.send(&Cancel {}));
+            }
         }
         std::future::pending().await
     };
     tokio::select! {
         () = relay => {}
-        () = kill_on_hang_up => {}
+        () = kill => {}
     }
 }
 
@@ -138,6 +150,7 @@ async fn collect(mut pieces: mpsc::Receiver<Piece>) -> Result<ExecResult, ApiErr
         match pieces.recv().await.ok_or_else(broken_off)? {
             Piece::Stdout(bytes) => stdout.add(&bytes),
             Piece::Stderr(bytes) => stderr.add(&bytes),
+            Piece::Ended(why) => return Err(why.into()),
             Piece::Exit(ExecExit { exit_code, timed_out }) => {
                 let truncated = stdout.truncated() || stderr.truncated();
                 return Ok(ExecResult {
@@ -162,6 +175,7 @@ fn events(pieces: mpsc::Receiver<Piece>) -> impl futures::Stream<Item = Result<E
             end => {
                 let last = match end {
                     Some(Piece::Exit(exit)) => event("exit", &exit),
+                    Some(Piece::Ended(why)) => event("error", &ApiError::from(why).into_problem()),
                     _ => event("error", &broken_off().into_problem()),
                 };
                 let stdout = stdout.finish().map(|output| event("stdout", &output));

@@ -6,7 +6,6 @@ use axum::{
     extract::{FromRequest, FromRequestParts, RawPathParams, Request},
     http::{StatusCode, request::Parts},
 };
-use berth_protocol::ProjectId;
 use futures::StreamExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -24,16 +23,16 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let late = |_| {
-            ApiError::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "request_timeout",
-                "The body took over 60 s to arrive.",
-            )
-        };
-        let bytes = tokio::time::timeout(BODY_TIME_LIMIT, read(request)).await.map_err(late)??;
-        parse(&bytes).map(Self)
+        parse(&bytes(request).await?).map(Self)
     }
+}
+
+/// The whole body, within the limits on its size and on the time that it takes.
+pub async fn bytes(request: Request) -> Result<Vec<u8>, ApiError> {
+    let late = |_| {
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "The body took over 60 s to arrive.")
+    };
+    tokio::time::timeout(BODY_TIME_LIMIT, read(request)).await.map_err(late)?
 }
 
 /// The body of a route that takes none, which must not be ignored in silence.
@@ -86,18 +85,6 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
             Ok(query) => Ok(Self(query.0)),
             Err(rejection) => Err(ApiError::invalid(format!("{}.", cut(&rejection.body_text())))),
         }
-    }
-}
-
-/// The project that the path names.
-pub struct Id(pub ProjectId);
-
-impl<S: Send + Sync> FromRequestParts<S> for Id {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let id = segment(parts, state, 0).await.and_then(|id| id.parse().ok());
-        id.map(Self).ok_or_else(ApiError::no_such_project)
     }
 }
 

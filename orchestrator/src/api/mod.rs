@@ -1,31 +1,48 @@
 //! The public HTTP API. Its handlers record what is wanted and report what is; none touches the runtime.
 
+mod access;
+mod applications;
 mod checkpoints;
 mod create;
 mod credentials;
+mod encryption;
+mod events;
 mod exec;
 mod extract;
+mod forge;
+mod guard;
 mod health;
+mod keys;
+mod metrics;
+mod once;
+mod machines;
 mod output;
+mod pause;
+mod owners;
+mod paging;
 mod problem;
 mod projects;
+mod records;
+mod secret;
+mod tokens;
 mod validate;
 mod view;
 mod wait;
+mod webhooks;
 
 use std::{sync::Arc, time::Instant};
 
 use axum::{
     Router,
     extract::{MatchedPath, Request, State},
-    http::{Method, StatusCode, header::AUTHORIZATION},
+    http::{Method, StatusCode},
     middleware::{self, Next},
     response::Response,
 };
 use berth_protocol::api::Problem;
+pub use guard::{Guard, tidy};
 use problem::ApiError;
-use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
+use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
 use utoipa::openapi::{
     ContentBuilder, OpenApi, Ref, ResponseBuilder,
@@ -39,9 +56,16 @@ pub struct Api {
     pub store: Store,
     pub links: Arc<Links>,
     pub pusher: Arc<Pusher>,
+    pub forges: Arc<crate::forge::Forges>,
+    pub reconciler: Arc<crate::reconciler::Reconciler>,
     pub signals: Signals,
     pub limits: Limits,
     pub operator_key: SecretString,
+    pub guard: Guard,
+    pub feed: Arc<crate::feed::Feed>,
+    pub webhook_guard: crate::webhooks::Guard,
+    /// Absent when the metrics have a port of their own.
+    pub scraper: Option<Arc<crate::metrics::Scraper>>,
     /// Cancelled when the server begins to shut down.
     pub stopping: CancellationToken,
 }
@@ -62,8 +86,8 @@ type Shared = State<Arc<Api>>;
 struct Document;
 
 pub fn router(api: Arc<Api>) -> Router {
-    let guarded = guarded_routes().route_layer(middleware::from_fn_with_state(api.clone(), authenticate));
-    Router::from(guarded.merge(open_routes()))
+    let guarded = guarded_routes().route_layer(middleware::from_fn_with_state(api.clone(), guard::guard));
+    let router = Router::from(guarded.merge(open_routes()))
         .fallback(async || {
             ApiError::new(
                 StatusCode::NOT_FOUND,
@@ -76,7 +100,12 @@ pub fn router(api: Arc<Api>) -> Router {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
         })
         .layer(middleware::from_fn(log))
-        .with_state(api)
+        .with_state(api.clone());
+    match api.guard.cors() {
+        // Around the whole, so that a preflight meets no route and no guard.
+        Some(cors) => Router::new().fallback_service(router).layer(cors),
+        None => router,
+    }
 }
 
 /// The API's description, made from its handlers.
@@ -111,6 +140,35 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(credentials::list_credentials))
         .routes(routes!(credentials::put_credential, credentials::delete_credential))
         .routes(routes!(exec::exec))
+        .routes(routes!(machines::get_catalogue))
+        .routes(routes!(machines::list_machines))
+        .routes(routes!(machines::get_machine))
+        .routes(routes!(machines::get_machine_logs))
+        .routes(routes!(pause::free_blocked_machines))
+        .routes(routes!(pause::get_pause, pause::pause_opens, pause::resume_opens))
+        .routes(routes!(applications::create_application, applications::list_applications))
+        .routes(routes!(applications::get_application, applications::delete_application))
+        .routes(routes!(keys::create_application_key, keys::list_application_keys))
+        .routes(routes!(keys::get_application_key, keys::revoke_application_key))
+        .routes(routes!(owners::create_owner, owners::list_owners))
+        .routes(routes!(owners::get_owner, owners::update_owner, owners::delete_owner))
+        .routes(routes!(keys::create_owner_key, keys::list_owner_keys))
+        .routes(routes!(keys::get_owner_key, keys::revoke_owner_key))
+        .routes(routes!(tokens::create_owner_token, tokens::list_owner_tokens))
+        .routes(routes!(tokens::get_owner_token, tokens::revoke_owner_token))
+        .routes(routes!(tokens::create_project_token, tokens::list_project_tokens, tokens::revoke_subject_tokens))
+        .routes(routes!(tokens::get_project_token, tokens::revoke_project_token))
+        .routes(routes!(records::list_usage))
+        .routes(routes!(records::list_audit))
+        .routes(routes!(forge::get_forge, forge::connect_forge, forge::disconnect_forge))
+        .routes(routes!(forge::authorize_forge))
+        .routes(routes!(forge::confirm_forge))
+        .routes(routes!(encryption::get_encryption))
+        .routes(routes!(encryption::rotate_encryption))
+        .routes(routes!(events::list_events))
+        .routes(routes!(webhooks::create_webhook, webhooks::list_webhooks))
+        .routes(routes!(webhooks::get_webhook, webhooks::delete_webhook))
+        .routes(routes!(metrics::metrics))
 }
 
 fn open_routes() -> OpenApiRouter<Arc<Api>> {
@@ -118,22 +176,7 @@ fn open_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(health::openapi))
-}
-
-async fn authenticate(State(api): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let key = header
-        .and_then(|header| header.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let detail = match key {
-        // How long it takes to compare two hashes says nothing about the key.
-        Some((_, key)) if Sha256::digest(key.trim()) == Sha256::digest(api.operator_key.expose_secret()) => {
-            return Ok(next.run(request).await);
-        }
-        Some(_) => "The key is not one that this server knows.",
-        None => "Send a key, as `Authorization: Bearer KEY`.",
-    };
-    Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail))
+        .routes(routes!(forge::forge_callback))
 }
 
 /// Logs the route rather than the URL, which is the caller's text.
@@ -142,6 +185,7 @@ async fn log(request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
     let response = next.run(request).await;
     let (route, status) = (route.as_ref().map(MatchedPath::as_str), response.status().as_u16());
+    crate::metrics::METRICS.answered(&method, route, status, began.elapsed());
     let milliseconds = began.elapsed().as_millis() as u64;
     match method == Method::GET && response.status().is_success() {
         true => tracing::debug!(%method, route, status, milliseconds, "request"),

@@ -1,5 +1,7 @@
 //! Errors, as `application/problem+json`.
 
+use std::time::Duration;
+
 use axum::{
     Json,
     http::{
@@ -10,22 +12,32 @@ use axum::{
 };
 use berth_protocol::api::{Fault, Problem};
 
+use crate::store::OverQuota;
+
 pub const MEDIA_TYPE: &str = "application/problem+json";
+/// Nobody knows when one of the owner's projects will close, so this is only a fair pace to ask at.
+const QUOTA_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
     code: String,
     detail: String,
+    retry_seconds: u32,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
-        Self { status, code: code.to_owned(), detail: detail.into() }
+        Self { status, code: code.to_owned(), detail: detail.into(), retry_seconds: 1 }
     }
 
     pub fn of_fault(status: StatusCode, fault: Fault) -> Self {
-        Self { status, code: fault.code, detail: fault.detail }
+        Self::new(status, &fault.code, fault.detail)
+    }
+
+    /// For a 429 or a 503. It is rounded up to whole seconds.
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_seconds: (wait.as_secs_f64().ceil() as u32).max(1), ..self }
     }
 
     /// Why the pusher could not do what was asked.
@@ -64,6 +76,13 @@ impl ApiError {
 /// The cause goes to the log alone: it may name the database.
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
+        if let Some(OverQuota(quota)) = error.downcast_ref() {
+            let detail = format!(
+                "The owner may have {quota} projects open, blocked ones included. Close one, or ask for a higher `max_machines`."
+            );
+            return Self::new(StatusCode::TOO_MANY_REQUESTS, "quota_exceeded", detail)
+                .retry_after(QUOTA_RETRY);
+        }
         tracing::error!(error = format!("{error:#}"), "a request failed");
         let detail = "The orchestrator cannot use its store at the moment. Try again; its log has the cause.";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", detail)
@@ -72,14 +91,16 @@ impl From<anyhow::Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let status = self.status;
+        let (status, retry_seconds) = (self.status, self.retry_seconds);
         let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(self.into_problem())).into_response();
         let advice = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((RETRY_AFTER, retry_seconds.into()))
+            }
             _ => None,
         };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(advice);
         response
     }
 }

@@ -11,7 +11,8 @@ use utoipa::IntoParams;
 
 use super::{
     Api, Shared,
-    extract::{Body, Id, Nothing, Query},
+    access::{Caller, Managing, Scope, Viewing, Working},
+    extract::{Body, Nothing, Query},
     problem::ApiError,
     validate,
     wait::{self, Answer, Waiting},
@@ -49,15 +50,22 @@ pub struct Forgetting {
     responses((status = 200, description = "A page of projects.", body = Page<api::Project>)))]
 pub async fn list_projects(
     State(api): Shared,
+    caller: Caller,
     Query(listing): Query<Listing>,
 ) -> Result<Json<Page<api::Project>>, ApiError> {
     let limit = validate::within("limit", listing.limit.unwrap_or(100), 1..=500)? as usize;
     listing.canvas_id.as_deref().map(validate::canvas_id).transpose()?;
     listing.owner.as_deref().map(|owner| validate::label("owner", owner, 200)).transpose()?;
+    let own = caller.whose();
+    if listing.owner.is_some() && own.owner.is_some() && listing.owner != own.owner {
+        return Ok(Json(Page { items: Vec::new(), next_cursor: None }));
+    }
     let filter = Filter {
+        id: if let Scope::Project(id) = caller.scope() { Some(id) } else { None },
+        application: own.application,
         state: listing.state.as_deref().map(read_state).transpose()?,
         after: listing.cursor.as_deref().map(read_cursor).transpose()?,
-        owner: listing.owner,
+        owner: own.owner.or(listing.owner),
         canvas_id: listing.canvas_id,
     };
     let mut projects = api.store.projects(&filter, limit as u32 + 1).await?;
@@ -73,7 +81,7 @@ pub async fn list_projects(
     responses((status = 200, description = "The project.", body = api::Project)))]
 pub async fn get_project(
     State(api): Shared,
-    Id(id): Id,
+    Viewing(id): Viewing,
     _: Query<Nothing>,
 ) -> Result<Json<api::Project>, ApiError> {
     Ok(Json(api.view(&api.project(&id).await?)))
@@ -84,14 +92,17 @@ pub async fn get_project(
     request_body = UpdateProject, responses((status = 200, description = "The project.", body = api::Project)))]
 pub async fn update_project(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     _: Query<Nothing>,
     Body(update): Body<UpdateProject>,
 ) -> Result<Json<api::Project>, ApiError> {
+    api.check_offer(update.image.as_deref(), update.size.as_deref())?;
     api.write(&id, |project, _| {
         let (update, spec) = (update.clone(), project.spec.clone());
         let spec = Spec {
             name: update.name.unwrap_or(spec.name),
+            image: update.image.or(spec.image),
+            size: update.size.or(spec.size),
             env: update.env.unwrap_or(spec.env),
             setup: update.setup.unwrap_or(spec.setup),
             keep: update.keep.unwrap_or(spec.keep),
@@ -113,7 +124,7 @@ pub async fn update_project(
     responses((status = 204, description = "It is forgotten.")))]
 pub async fn delete_project(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     Query(forgetting): Query<Forgetting>,
 ) -> Result<StatusCode, ApiError> {
     loop {
@@ -146,7 +157,7 @@ pub async fn delete_project(
         (status = 202, description = "The wait ran out.", body = api::Project)))]
 pub async fn open_project(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
     Query(waiting): Query<Waiting>,
     _: Body<Nothing>,
 ) -> Answer {
@@ -160,7 +171,7 @@ pub async fn open_project(
     responses((status = 200, description = "The project. A closed one stays closed.", body = api::Project)))]
 pub async fn keep_project_alive(
     State(api): Shared,
-    Id(id): Id,
+    Working(id): Working,
     _: Query<Nothing>,
     _: Body<Nothing>,
 ) -> Result<Json<api::Project>, ApiError> {
@@ -179,7 +190,7 @@ pub async fn keep_project_alive(
         (status = 202, description = "The wait ran out.", body = api::Project)))]
 pub async fn close_project(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     Query(waiting): Query<Waiting>,
     Body(close): Body<CloseProject>,
 ) -> Answer {
@@ -200,7 +211,7 @@ pub async fn close_project(
     responses((status = 200, description = "The project, with its new repository.", body = api::Project)))]
 pub async fn move_project(
     State(api): Shared,
-    Id(id): Id,
+    Managing(id): Managing,
     _: Query<Nothing>,
     _: Body<Nothing>,
 ) -> Result<Json<api::Project>, ApiError> {
@@ -217,6 +228,12 @@ impl Api {
     }
 
     pub(super) async fn open(&self, id: &ProjectId) -> Result<(), ApiError> {
+        if let Err(refusal) = self.allow_opening().await {
+            let Project { machine, lifecycle, .. } = self.project(id).await?;
+            if machine.is_none() && lifecycle.open(clock::now()) != lifecycle {
+                return Err(refusal);
+            }
+        }
         // Activity comes first, so that an idle close which was planned before it fails.
         self.store.touch(id, clock::now()).await?;
         self.write(id, |project, now| Ok(project.lifecycle.open(now).into())).await

@@ -70,6 +70,7 @@ impl Sources {
         let access = self.access()?;
         let accounts = self.accounts(&forge)?;
         let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;
+        let pool = self.pool(&runtime)?;
 
         data_dir.create()?;
         Ok(Config {
@@ -89,6 +90,7 @@ impl Sources {
             outbox_limit,
             events,
             limits,
+            pool,
             access,
         })
     }

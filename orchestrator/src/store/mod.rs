@@ -1,30 +1,55 @@
 //! The store: all of the orchestrator's lasting state, and all of its SQL. Each statement is
 //! written once and runs on SQLite and on PostgreSQL.
 
+mod announce;
+mod census;
+mod accounts;
 mod cipher;
+mod encryption;
+mod events;
 mod idempotency;
+mod inventory;
 mod kept;
+mod keys;
 mod machines;
 mod outbox;
+mod owners;
+mod pool;
 mod projects;
+mod records;
+mod replicas;
+mod replies;
 mod row;
 mod saves;
+mod slice;
+mod webhooks;
 
 use std::time::Duration;
 
+pub use accounts::{Account, Authorization, MOST_ACCOUNTS, Refresh, Tokens};
 use anyhow::{Context, bail};
+pub use census::{Census, LiveMachine};
 use cipher::Cipher;
+pub use events::{EventFilter, EventRecord, EventSpan};
 pub use idempotency::Remembered;
-pub use machines::{MachineRecord, MachineState};
+pub use keys::{Bearer, Grant, KeyKind, KeyRecord};
+pub use inventory::{MachineFilter, MachineRecord};
+pub use machines::MachineState;
+pub use pool::{Blank, Pause};
 pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
+pub use owners::{OverQuota, Whose};
 pub use projects::{Change, Cursor, Filter, MachineChange};
+pub use replicas::{Member, Seat};
+pub use replies::Turn;
 use secrecy::{ExposeSecret, SecretString};
+pub use slice::Slice;
 use sqlx::{
     AnyConnection, AnyPool, ConnectOptions, Connection, SqlStr,
     any::{AnyConnectOptions, AnyPoolOptions},
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     sqlite::SqliteConnectOptions,
 };
+pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
 
 use crate::{config::Database, random};
 
@@ -47,11 +72,22 @@ pub struct Store {
     pool: AnyPool,
     cipher: Cipher,
     installation: String,
+    seat: Seat,
+    default_quota: Option<u32>,
 }
 
 impl Store {
     /// Connects, migrates, and checks that the key is the one that the store was written with.
     pub async fn open(database: &Database, encryption_key: &SecretString) -> anyhow::Result<Self> {
+        Self::open_rotating(database, encryption_key, None).await
+    }
+
+    /// [`Self::open`], with another key that is only read with.
+    pub async fn open_rotating(
+        database: &Database,
+        encryption_key: &SecretString,
+        other_key: Option<&SecretString>,
+    ) -> anyhow::Result<Self> {
         // A pool would retry in silence, and then report a time-out instead of the cause.
         connect(database).await?.close().await?;
         let pool = match database {
@@ -64,17 +100,11 @@ impl Store {
         let pool = pool.connect_with(options(database)?).await?;
         migrate(&pool).await?;
 
-        let cipher = Cipher::new(encryption_key);
+        let cipher = Cipher::new(encryption_key, other_key);
         let installation =
             String::from_utf8(settle(&pool, "installation", random::hex::<10>().into()).await?)?;
-        let proof = settle(&pool, "key_check", cipher.seal("key_check", &[])).await?;
-        if cipher.open("key_check", &proof).is_err() {
-            bail!(
-                "BERTH_ENCRYPTION_KEY is not the key that this database was written with, so nothing in it \
-                 could be read. Start with the earlier key."
-            );
-        }
-        Ok(Self { pool, cipher, installation })
+        encryption::admit(&pool, &cipher).await?;
+        Ok(Self { pool, cipher, installation, seat: Seat::default(), default_quota: None })
     }
 
     /// The random name that marks the machines and repositories of this store.

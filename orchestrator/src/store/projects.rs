@@ -7,10 +7,10 @@ use berth_protocol::{
 };
 use jiff::Timestamp;
 use secrecy::SecretString;
-use sqlx::{Row, any::AnyRow};
+use sqlx::{AnyConnection, Row, any::AnyRow};
 
 use super::{
-    Store, machines,
+    Store, announce, machines, owners,
     row::{Columns, chain_name, present},
 };
 use crate::{
@@ -23,9 +23,10 @@ macro_rules! select_projects {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT p.id, p.owner_id, p.canvas_id, p.created_at, p.active_at, p.generation, p.spec, p.lifecycle,
-                    m.id AS machine_id, m.image, m.started_at,
-                    (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired') AS retiring,
-                    s.repository, s.omissions, s.trouble, s.delivery, s.refusals, s.relocations,
+                    m.id AS machine_id, m.replica, m.place, m.image, m.size, m.digest, m.claimed_at, m.started_at,
+                    (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired'
+                        AND (r.place IS NULL OR r.place IN (SELECT id FROM replicas))) AS retiring,
+                    s.account, s.repository, s.omissions, s.trouble, s.delivery, s.refusals, s.relocations,
                     f.moves AS f_moves, h.moves AS h_moves,
                     f.tip AS f_tip, f.tip_at AS f_tip_at, f.tip_upload AS f_tip_upload,
                     f.pushed AS f_pushed, f.pushed_at AS f_pushed_at, f.pushed_upload AS f_pushed_upload,
@@ -65,6 +66,12 @@ pub enum MachineChange {
         id: MachineId,
         key: SecretString,
         image: String,
+        size: String,
+    },
+    /// It takes this blank machine. If another project has, nothing is written.
+    Claim {
+        id: MachineId,
+        size: String,
     },
     /// It takes commands from now on, which counts as activity.
     Start,
@@ -75,6 +82,8 @@ pub enum MachineChange {
 /// Which projects to list.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
+    pub id: Option<ProjectId>,
+    pub application: Option<String>,
     pub owner: Option<String>,
     pub canvas_id: Option<String>,
     pub state: Option<ProjectState>,
@@ -113,17 +122,30 @@ impl Store {
         if added.rows_affected() == 0 {
             return Ok(false);
         }
-        sqlx::query("INSERT INTO saves (project_id) VALUES ($1)").bind(id).execute(&mut *transaction).await?;
+        self.hold_quota(&mut transaction, project).await?;
+        let saves = sqlx::query("INSERT INTO saves (project_id, account) VALUES ($1, $2)");
+        saves.bind(id).bind(project.saves.account.clone()).execute(&mut *transaction).await?;
         for chain in [Chain::Files, Chain::History] {
             let insert = sqlx::query("INSERT INTO chains (project_id, chain) VALUES ($1, $2)");
             insert.bind(id).bind(chain_name(chain)).execute(&mut *transaction).await?;
         }
+        announce::created(&mut transaction, project).await?;
         transaction.commit().await?;
         Ok(true)
     }
 
     pub async fn project(&self, id: &ProjectId) -> anyhow::Result<Option<Project>> {
         let row = select_projects!("WHERE p.id = $1").bind(id.as_str()).fetch_optional(&self.pool).await?;
+        row.map(|row| self.read_project(&row)).transpose()
+    }
+
+    /// As a transaction sees it.
+    pub(super) async fn project_in(
+        &self,
+        connection: &mut AnyConnection,
+        id: &ProjectId,
+    ) -> anyhow::Result<Option<Project>> {
+        let row = select_projects!("WHERE p.id = $1").bind(id.as_str()).fetch_optional(connection).await?;
         row.map(|row| self.read_project(&row)).transpose()
     }
 
@@ -138,6 +160,8 @@ impl Store {
         let rows = select_projects!(
             "WHERE ($1 IS NULL OR p.owner_id = $1) AND ($2 IS NULL OR p.canvas_id = $2)
                AND ($3 IS NULL OR p.state = $3) AND (p.created_at, p.id) > ($4, $5)
+               AND ($7 IS NULL OR p.id = $7)
+               AND ($8 IS NULL OR p.owner_id IN (SELECT id FROM owners WHERE application_id = $8))
              ORDER BY p.created_at, p.id LIMIT $6"
         )
         .bind(filter.owner.clone())
@@ -146,6 +170,8 @@ impl Store {
         .bind(filter.after.as_ref().map_or(i64::MIN, |cursor| cursor.created_at.as_millisecond()))
         .bind(filter.after.as_ref().map_or("", |cursor| cursor.id.as_str()))
         .bind(i64::from(limit))
+        .bind(filter.id.as_ref().map(ProjectId::to_string))
+        .bind(filter.application.clone())
         .fetch_all(&self.pool)
         .await?;
         rows.iter().map(|row| self.read_project(row)).collect()
@@ -185,13 +211,22 @@ impl Store {
         if written.rows_affected() == 0 {
             return Ok(false);
         }
-        machines::change(&mut transaction, seen, &change.machine, now).await?;
+        if owners::asks_for_machine(seen, &change.lifecycle) {
+            self.hold_quota(&mut transaction, seen).await?;
+        }
+        if !machines::change(&mut transaction, seen, &change.machine, now).await? {
+            return Ok(false);
+        }
+        if let MachineChange::Add { id, .. } = &change.machine {
+            self.seat_machine(&mut transaction, id).await?;
+        }
         if change.lifecycle.final_push() != seen.lifecycle.final_push() {
             let delivered = seen.saves.delivery.as_ref().map(|delivery| delivery.id);
             let owed = change.lifecycle.final_push().map(|push| push.id).filter(|id| Some(*id) != delivered);
             let update = sqlx::query("UPDATE saves SET owed = $1 WHERE project_id = $2");
             update.bind(owed).bind(seen.id.as_str()).execute(&mut *transaction).await?;
         }
+        self.announce_change(&mut transaction, seen, change, now).await?;
         transaction.commit().await?;
         Ok(true)
     }
@@ -206,7 +241,14 @@ impl Store {
     /// Forgets the project unless it has been written since `seen` was read, and says whether it did.
     pub async fn forget_project(&self, seen: &Project) -> anyhow::Result<bool> {
         let delete = sqlx::query("DELETE FROM projects WHERE id = $1 AND generation = $2");
-        Ok(delete.bind(seen.id.as_str()).bind(seen.generation).execute(&self.pool).await?.rows_affected() > 0)
+        let mut transaction = self.pool.begin().await?;
+        let deleted = delete.bind(seen.id.as_str()).bind(seen.generation).execute(&mut *transaction).await?;
+        if deleted.rows_affected() == 0 {
+            return Ok(false);
+        }
+        announce::deleted(&mut transaction, seen).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     fn seal_spec(&self, id: &ProjectId, spec: &Spec) -> anyhow::Result<Vec<u8>> {
@@ -218,7 +260,7 @@ impl Store {
         let spec = self.cipher.open(&spec_place(&id), &row.try_get::<Vec<u8>, _>("spec")?)?;
         let machine = match row.parsed("machine_id")? {
             Some(id) => {
-                Some(Machine { id, image: row.try_get("image")?, started_at: row.time("started_at")? })
+                Some(Machine { id, replica: row.try_get("replica")?, place: row.try_get("place")?, image: row.try_get("image")?, size: row.try_get("size")?, digest: row.try_get("digest")?, claimed_at: row.time("claimed_at")?, started_at: row.time("started_at")? })
             }
             None => None,
         };
@@ -234,6 +276,7 @@ impl Store {
             machine,
             retiring: row.try_get::<i64, _>("retiring")? > 0,
             saves: Saves {
+                account: row.try_get("account")?,
                 repository: row.json("repository")?,
                 files: read_progress(row, "f")?,
                 history: read_progress(row, "h")?,

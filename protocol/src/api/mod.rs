@@ -3,20 +3,41 @@
 //! A later release may add a field or an enum's value. So the types are `non_exhaustive` where a
 //! program builds or matches them, and each enum reads a value that it does not know as `Unknown`.
 
+mod access;
 mod checkpoint;
 mod credential;
+mod encryption;
+mod event;
 mod exec;
+mod forge;
+mod machine;
 mod problem;
 mod project;
+mod records;
 
+pub use access::{
+    Actor, ActorKind, Application, CreateApplication, CreateKey, CreateOwner, CreateOwnerToken,
+    CreateProjectToken, Key, Owner, Role, Token, UpdateOwner,
+};
 pub use checkpoint::{Change, ChangedPath, Checkpoint, CheckpointEntry};
 pub use credential::{Credential, PutCredential};
+pub use event::{CreateWebhook, Event, Webhook};
+pub use encryption::Encryption;
 pub use exec::{ExecExit, ExecOutput, ExecRequest, ExecResult};
+pub use forge::{
+    AuthorizeForge, ConfirmForge, ConnectForge, ForgeAccount, ForgeAddress, ForgeAuthorization, ForgeKind,
+    OwnerForge,
+};
+pub use machine::{
+    Catalogue, CatalogueImage, CatalogueSize, Freeing, KeptBlocked, MachineDetails, MachineKind, MachineLogs,
+    MachineState, Pause, PutPause,
+};
 pub use problem::{Fault, Problem};
 pub use project::{
     CloseProject, CreateProject, DesiredState, Force, LeftOut, LeftOutReason, Machine, Project, ProjectState,
     Receipt, Repository, Saved, Source, UpdateProject,
 };
+pub use records::{AuditEntry, Usage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -17,6 +17,10 @@ pub struct Project {
     pub name: String,
     /// The owner's id.
     pub owner: String,
+    /// The name of its next machine's image in the catalogue.
+    pub image: String,
+    /// The name of its next machine's size in the catalogue.
+    pub size: String,
     pub state: ProjectState,
     pub desired_state: DesiredState,
     /// Why it waits, failed, is blocked or closed by itself; or that its `setup` failed.
@@ -102,6 +106,10 @@ pub struct Machine {
     pub id: MachineId,
     /// The image's reference, or `host` on the embedded runtime.
     pub image: String,
+    /// The name of its size in the catalogue.
+    pub size: String,
+    /// The image that it really runs, once the cluster has said. Null on the embedded runtime.
+    pub digest: Option<String>,
     /// When it first took commands.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub started_at: Option<Timestamp>,
@@ -224,16 +232,16 @@ pub enum Force {
 pub struct CreateProject {
     /// The caller's name for the canvas, unique for the owner. 1 to 200 characters.
     pub canvas_id: String,
-    /// `default`, which is also the default.
+    /// An owner's id. An application must give it; the default is the key's owner, or `default` for the operator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     /// 1 to 500 characters in any script; the canvas id by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// `default`, the operator's image.
+    /// A name from `GET /v1/catalogue`; `default` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// `default`, the operator's size.
+    /// A name from `GET /v1/catalogue`; `default` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<String>,
     /// The environment of every command. Stored encrypted and never read back.
@@ -288,6 +296,12 @@ pub struct UpdateProject {
     /// The repository keeps its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// For the next machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// For the next machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
     /// Replaces the whole environment, for the commands that start from now on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<BTreeMap<String, String>>,

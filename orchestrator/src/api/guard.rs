@@ -1,0 +1,184 @@
+//! What every request to a guarded route goes through: authentication, the rate limit and the audit log.
+
+use std::{
+    collections::HashMap,
+    num::NonZeroU32,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use axum::{
+    extract::{Request, State},
+    http::{
+        HeaderMap, HeaderName, Method, StatusCode,
+        header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, RETRY_AFTER},
+    },
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use tower_http::cors::{AllowOrigin, CorsLayer};
+
+use super::{
+    Api, Shared,
+    access::{Caller, Ended},
+    once,
+    problem::ApiError,
+    records::Auditing,
+    secret::{self, Bucket, Stamp},
+};
+use crate::{clock, config::AccessSettings, store::Store};
+
+/// How many seconds' worth of requests may come at once.
+const BURST: NonZeroU32 = NonZeroU32::new(5).unwrap();
+/// An application speaks for many owners, so it has the rate of this many.
+const APPLICATION_SHARES: NonZeroU32 = NonZeroU32::new(10).unwrap();
+const MOST_ENDED_KEYS: usize = 100_000;
+const TIDY_INTERVAL: Duration = Duration::from_secs(600);
+const A_DAY: Duration = Duration::from_secs(24 * 3600);
+const PREFLIGHT_LIFE: Duration = Duration::from_secs(3600);
+
+pub struct Guard {
+    pub(super) stamp: Stamp,
+    settings: AccessSettings,
+    rates: Option<Rates>,
+    /// By hash. A key that has ended never counts again, so the store is asked about it only once.
+    ended: Mutex<HashMap<[u8; 32], Ended>>,
+}
+
+struct Rates {
+    owners: DefaultKeyedRateLimiter<u64>,
+    applications: DefaultKeyedRateLimiter<u64>,
+}
+
+impl Guard {
+    pub async fn new(store: &Store, settings: AccessSettings) -> anyhow::Result<Self> {
+        let limiter = |rate: NonZeroU32| {
+            RateLimiter::keyed(Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST)))
+        };
+        let rates = settings.rate_limit.map(|rate| Rates {
+            owners: limiter(rate),
+            applications: limiter(rate.saturating_mul(APPLICATION_SHARES)),
+        });
+        Ok(Self { stamp: Stamp::new(&store.key_stamp().await?)?, settings, rates, ended: Mutex::default() })
+    }
+
+    /// `None` if the operator allows no origin. It never allows cookies: a key is the only proof.
+    pub(super) fn cors(&self) -> Option<CorsLayer> {
+        let origins = match self.settings.cors_origins.as_slice() {
+            [] => return None,
+            [any] if any == "*" => AllowOrigin::any(),
+            origins => AllowOrigin::list(origins.iter().cloned()),
+        };
+        let own = ["idempotency-key", "last-event-id"].map(HeaderName::from_static);
+        let headers: Vec<_> =
+            [ACCEPT, AUTHORIZATION, CONTENT_TYPE, IF_MATCH].into_iter().chain(own).collect();
+        let layer = CorsLayer::new()
+            .allow_origin(origins)
+            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
+            .allow_headers(headers)
+            .expose_headers([RETRY_AFTER, ETAG])
+            .max_age(PREFLIGHT_LIFE);
+        Some(layer)
+    }
+
+    fn pace(&self, bucket: Bucket) -> Result<(), ApiError> {
+        let Some(rates) = &self.rates else { return Ok(()) };
+        let (limiter, key, who) = match bucket {
+            Bucket::Owner(key) => (&rates.owners, key, "The owner's keys and tokens are"),
+            Bucket::Application(key) => (&rates.applications, key, "The application is"),
+        };
+        limiter.check_key(&key).map_err(|refusal| {
+            let detail =
+                format!("{who} calling faster than the operator allows. Wait as `Retry-After` says.");
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", detail)
+                .retry_after(refusal.wait_time_from(limiter.clock().now()))
+        })
+    }
+
+    fn ended(&self) -> std::sync::MutexGuard<'_, HashMap<[u8; 32], Ended>> {
+        self.ended.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Result<Response, ApiError> {
+    let key = presented(request.headers())?.to_owned();
+    let caller = authenticate(&api, &key).await?;
+    request.extensions_mut().insert(caller.clone());
+    if request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    // In a task of its own, so that a caller who hangs up cannot part a change from its record.
+    let handling = tokio::spawn(async move {
+        let (mut parts, body) = request.into_parts();
+        let auditing = Auditing::begin(&api.store, &caller, &mut parts).await?;
+        let response =
+            once::run(&api.store, &key, Request::from_parts(parts, body), next).await.into_response();
+        auditing.finish(response.status()).await;
+        Ok(response)
+    });
+    handling.await.map_err(anyhow::Error::from)?
+}
+
+/// Never returns. It drops what is past its time, which is safe on any number of replicas.
+pub async fn tidy(api: Arc<Api>) {
+    let retention = api.guard.settings.audit_retention;
+    let ago = |age: Duration| clock::now().checked_sub(age).unwrap_or(Timestamp::MIN);
+    loop {
+        for limiter in api.guard.rates.iter().flat_map(|rates| [&rates.owners, &rates.applications]) {
+            limiter.retain_recent();
+        }
+        let round = async {
+            api.store.forget_tokens_expired_before(ago(A_DAY)).await?;
+            api.store.forget_replies_before(ago(A_DAY)).await?;
+            api.store.forget_audit_before(retention.map_or(Timestamp::MIN, ago)).await
+        };
+        if let Err(error) = round.await {
+            tracing::warn!(
+                error = format!("{error:#}"),
+                "old tokens and audit entries will be dropped later"
+            );
+        }
+        tokio::time::sleep(retention.unwrap_or(A_DAY).clamp(Duration::from_secs(1), TIDY_INTERVAL)).await;
+    }
+}
+
+fn presented(headers: &HeaderMap) -> Result<&str, ApiError> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match header.and_then(|header| header.split_once(' ')) {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => Ok(key.trim()),
+        _ => Err(unauthorized("Send a key, as `Authorization: Bearer KEY`.")),
+    }
+}
+
+async fn authenticate(api: &Arc<Api>, key: &str) -> Result<Caller, ApiError> {
+    let (guard, hash) = (&api.guard, secret::hash(key));
+    // How long it takes to compare two hashes says nothing about the key.
+    if hash == secret::hash(api.operator_key.expose_secret()) {
+        return Ok(Caller::new(None, api.store.clone()));
+    }
+    let bucket =
+        guard.stamp.check(key).ok_or_else(|| unauthorized("The key is not one that this server knows."))?;
+    // Before the rate, so that someone who was shown the door cannot use up the owner's.
+    if let Some(&why) = guard.ended().get(&hash) {
+        return Err(why.into());
+    }
+    guard.pace(bucket)?;
+    let why = match api.store.bearer(&hash).await? {
+        Some(bearer) if bearer.key.expires_at.is_some_and(|time| time <= clock::now()) => Ended::Expired,
+        Some(bearer) => return Ok(Caller::new(Some(bearer), api.store.clone())),
+        None => Ended::Revoked,
+    };
+    let mut ended = guard.ended();
+    if ended.len() >= MOST_ENDED_KEYS {
+        ended.clear();
+    }
+    ended.insert(hash, why);
+    Err(why.into())
+}
+
+fn unauthorized(detail: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+}

@@ -1,0 +1,89 @@
+//! The text of a key or a token: a prefix, and in hexadecimal its rate's bucket, 192 random bits and a stamp.
+//!
+//! The stamp lets a replica turn away what it never issued, and the bucket what comes too fast,
+//! both without the store.
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    random,
+    store::{Grant, KeyKind},
+};
+
+const BUCKET_BYTES: usize = 8;
+const RANDOM_BYTES: usize = 24;
+const STAMP_BYTES: usize = 8;
+
+pub struct Stamp(Hmac<Sha256>);
+
+/// Whose rate a request counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bucket {
+    Application(u64),
+    Owner(u64),
+}
+
+impl Stamp {
+    pub fn new(secret: &[u8]) -> anyhow::Result<Self> {
+        Ok(Self(Hmac::new_from_slice(secret)?))
+    }
+
+    pub fn issue(&self, grant: &Grant) -> String {
+        let (kind, holder) = grant.collection();
+        let bucket = hex::encode(&hash(grant.owner().unwrap_or(holder))[..BUCKET_BYTES]);
+        let body = format!("{}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>());
+        let stamp = self.0.clone().chain_update(&body).finalize().into_bytes();
+        body + &hex::encode(&stamp[..STAMP_BYTES])
+    }
+
+    /// `None` unless this installation issued it.
+    pub fn check(&self, text: &str) -> Option<Bucket> {
+        let (body, stamp) = text.split_at_checked(text.len().checked_sub(2 * STAMP_BYTES)?)?;
+        // In capitals it would have another hash, and so pass for a key that was not yet looked up.
+        let stamp = hex::decode(stamp).ok().filter(|bytes| hex::encode(bytes) == stamp)?;
+        self.0.clone().chain_update(body).verify_truncated_left(&stamp).ok()?;
+        let (_, digits) = body.rsplit_once('_')?;
+        let bucket = u64::from_str_radix(digits.get(..2 * BUCKET_BYTES)?, 16).ok()?;
+        match body.starts_with(prefix(KeyKind::ApplicationKey)) {
+            true => Some(Bucket::Application(bucket)),
+            false => Some(Bucket::Owner(bucket)),
+        }
+    }
+}
+
+/// A key has too many random bits to be guessed, so a plain hash is enough.
+pub fn hash(text: &str) -> [u8; 32] {
+    Sha256::digest(text).into()
+}
+
+fn prefix(kind: KeyKind) -> &'static str {
+    match kind {
+        KeyKind::ApplicationKey => "berth_ak_",
+        KeyKind::OwnerKey => "berth_ok_",
+        KeyKind::OwnerToken => "berth_ot_",
+        KeyKind::ProjectToken => "berth_pt_",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_key_exactly_as_it_was_issued_passes() {
+        let stamp = Stamp::new(b"one").unwrap();
+        let key = stamp.issue(&Grant::OwnerKey { owner: "a".into() });
+        let bucket = stamp.check(&key).unwrap();
+        assert_eq!(stamp.check(&stamp.issue(&Grant::OwnerToken { owner: "a".into() })), Some(bucket));
+        assert_ne!(stamp.check(&stamp.issue(&Grant::OwnerKey { owner: "b".into() })), Some(bucket));
+        assert_eq!(Stamp::new(b"two").unwrap().check(&key), None);
+        for at in 0..key.len() {
+            assert_eq!(stamp.check(&key[..at]), None);
+            for other in ["0", "1", "é", &key[at..=at].to_uppercase()] {
+                let changed = format!("{}{other}{}", &key[..at], &key[at + 1..]);
+                assert!(changed == key || stamp.check(&changed).is_none(), "{changed}");
+            }
+        }
+    }
+}
