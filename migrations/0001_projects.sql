@@ -33,12 +33,22 @@ CREATE TABLE machines (
     id           TEXT PRIMARY KEY,
     project_id   TEXT,
     owner_id     TEXT,
-    state        TEXT NOT NULL, -- live, retired or destroyed
+    state        TEXT NOT NULL, -- blank, live, retired or destroyed
     key_hash     BYTEA,         -- null once the key is revoked
     image        TEXT NOT NULL,
     created_at   BIGINT NOT NULL,
     started_at   BIGINT,
-    destroyed_at BIGINT
+    destroyed_at BIGINT,
+    size         TEXT NOT NULL DEFAULT 'default',
+    slot         BIGINT, -- with the next three, only for a machine of the warm pool
+    fingerprint  TEXT,
+    connected_at BIGINT,
+    claimed_at   BIGINT,
+    protected    BIGINT NOT NULL DEFAULT 0, -- 1 once its runtime knows that it holds work
+    digest       TEXT,   -- with the next three, as its runtime last described it
+    pod          TEXT,
+    node         TEXT,
+    last_termination TEXT
 );
 CREATE UNIQUE INDEX one_live_machine_for_a_project ON machines (project_id) WHERE state = 'live';
 CREATE INDEX retired_machines ON machines (project_id) WHERE state = 'retired';
@@ -50,6 +60,7 @@ CREATE TABLE saves (
     trouble    TEXT,
     delivery   TEXT,
     refusals   TEXT,
+    account    TEXT,  -- the row of forge_accounts that has the repository; null for the operator's forge
     relocations BIGINT NOT NULL DEFAULT 0, -- how often the project has moved to a new repository
     owed       BIGINT -- the id of a final push that is asked for and not delivered, to find it by
 );

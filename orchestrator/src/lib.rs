@@ -1,6 +1,7 @@
 //! `berth`: the orchestrator and its command line. What is public here is so only for the tests.
 
 pub mod api;
+mod catalogue;
 pub mod cli;
 pub mod clock;
 pub mod config;

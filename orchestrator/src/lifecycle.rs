@@ -27,6 +27,11 @@ pub struct Lifecycle {
     pub reason: Option<Fault>,
     /// No machine is launched before then.
     pub launch_at: Option<Timestamp>,
+    /// When it last stopped waiting for room in the cluster. The start timeout counts from there.
+    pub room_at: Option<Timestamp>,
+    /// A machine that held work was lost, and no other has started since, whatever `reason` says now.
+    #[serde(default)]
+    pub bereft: bool,
     /// Present in `closing`, `blocked` and `closed`.
     pub close: Option<Close>,
 }
@@ -37,6 +42,9 @@ pub struct Close {
     /// The limit that began it, if nobody asked.
     pub cause: Option<Fault>,
     pub force: Option<Force>,
+    /// The force is not the owner's, and is dropped if it would give up a file.
+    #[serde(default)]
+    pub sparing: bool,
     pub sealed: Option<Sealed>,
     /// How often this attempt has had to seal again.
     pub reseals: u32,
@@ -116,6 +124,8 @@ impl Lifecycle {
             opened_at: now,
             reason: None,
             launch_at: None,
+            room_at: None,
+            bereft: false,
             close: None,
         }
     }
@@ -138,12 +148,26 @@ impl Lifecycle {
         }
         let mut close = self.close.clone().unwrap_or_default();
         close.force = close.force.max(force);
-        close.lost |= self.reason.as_ref().is_some_and(|reason| reason.code == MACHINE_LOST);
+        close.sparing &= force.is_none();
+        close.lost |= self.bereft;
         if self.state == ProjectState::Blocked {
             close.final_push = None;
         }
         let closing = self.entering(ProjectState::Closing, close.cause.clone(), now);
         Self { desired: DesiredState::Closed, close: Some(close), ..closing }
+    }
+
+    /// After the operator's request to free the machines of all blocked projects.
+    pub fn free(&self, now: Timestamp) -> Self {
+        let unforced = self.close.as_ref().is_none_or(|close| close.force.is_none());
+        let mut closing = self.close(unforced.then_some(Force::KeepSaved), now);
+        closing.close.get_or_insert_default().sparing |= unforced;
+        closing
+    }
+
+    /// Whether it is starting, and held up by a cluster that is full.
+    pub fn awaits_room(&self) -> bool {
+        self.state == ProjectState::Starting && self.reason.as_ref().is_some_and(means_full)
     }
 
     /// The same, in `state` and for `reason`.
@@ -164,4 +188,9 @@ impl Lifecycle {
     pub fn usable(&self) -> bool {
         matches!(self.state, ProjectState::Running | ProjectState::Blocked)
     }
+}
+
+/// Whether the runtime says that a ResourceQuota is used up, or that no node has room.
+pub fn means_full(fault: &Fault) -> bool {
+    matches!(fault.code.as_str(), "quota_exceeded" | "unschedulable")
 }

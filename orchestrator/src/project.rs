@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    catalogue,
     clock::after,
     config::Limits,
     credentials::Credentials,
@@ -46,6 +47,9 @@ pub struct Project {
 #[serde(default)]
 pub struct Spec {
     pub name: String,
+    /// Names in the catalogue. `None` is the default.
+    pub image: Option<String>,
+    pub size: Option<String>,
     pub env: BTreeMap<String, String>,
     pub setup: Vec<String>,
     pub keep: Vec<String>,
@@ -59,7 +63,15 @@ pub struct Spec {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Machine {
     pub id: MachineId,
+    /// The replica that holds, or last held, its tunnel.
+    pub replica: Option<String>,
+    /// The replica on whose computer it is, if no other can reach it.
+    pub place: Option<String>,
     pub image: String,
+    pub size: String,
+    pub digest: Option<String>,
+    /// When the project took it from the warm pool, if it did.
+    pub claimed_at: Option<Timestamp>,
     /// When it first took commands. Before that it holds nobody's work, and may simply be removed.
     pub started_at: Option<Timestamp>,
 }
@@ -67,6 +79,8 @@ pub struct Machine {
 /// How far the project's work has got on its way to the forge.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Saves {
+    /// The owner's forge account that has the repository. `None` is the operator's forge.
+    pub account: Option<String>,
     pub repository: Option<Repository>,
     pub files: Progress,
     pub history: Progress,
@@ -222,6 +236,14 @@ impl Project {
 }
 
 impl Spec {
+    pub fn image_name(&self) -> String {
+        self.image.as_deref().unwrap_or(catalogue::DEFAULT).to_owned()
+    }
+
+    pub fn size_name(&self) -> String {
+        self.size.as_deref().unwrap_or(catalogue::DEFAULT).to_owned()
+    }
+
     /// The variables of the project's processes.
     pub fn environment(&self) -> BTreeMap<String, String> {
         self.env.clone().into_iter().chain(self.credentials.variables()).collect()

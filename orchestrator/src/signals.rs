@@ -6,6 +6,8 @@ use std::time::Duration;
 use berth_protocol::{MachineId, ProjectId};
 use tokio::sync::{broadcast, mpsc};
 
+use crate::replicas::News;
+
 /// How often a waiter looks for what another process wrote to the store.
 const LOOK_ANYWAY: Duration = Duration::from_secs(1);
 
@@ -15,6 +17,9 @@ pub struct Signals {
     pusher: mpsc::UnboundedSender<ProjectId>,
     janitor: mpsc::UnboundedSender<MachineId>,
     waiters: broadcast::Sender<ProjectId>,
+    claims: broadcast::Sender<MachineId>,
+    /// For the other replicas.
+    news: broadcast::Sender<News>,
 }
 
 /// The receiving ends, one for each queue.
@@ -29,21 +34,58 @@ impl Signals {
         let (reconciler, for_reconciler) = mpsc::unbounded_channel();
         let (pusher, for_pusher) = mpsc::unbounded_channel();
         let (janitor, for_janitor) = mpsc::unbounded_channel();
-        let signals = Self { reconciler, pusher, janitor, waiters: broadcast::Sender::new(1024) };
+        let signals = Self {
+            reconciler,
+            pusher,
+            janitor,
+            waiters: broadcast::Sender::new(1024),
+            claims: broadcast::Sender::new(1024),
+            news: broadcast::Sender::new(8192),
+        };
         (signals, Nudges { reconciler: for_reconciler, pusher: for_pusher, janitor: for_janitor })
     }
 
     /// Something about the project may have changed.
     pub fn changed(&self, project: &ProjectId) {
-        // Nobody listens during a shutdown, and often nobody waits.
-        let _ = self.reconciler.send(project.clone());
-        let _ = self.pusher.send(project.clone());
-        let _ = self.waiters.send(project.clone());
+        self.announce(News::Changed { project: project.clone() });
     }
 
     /// The machine is to be destroyed.
     pub fn retired(&self, machine: &MachineId) {
-        let _ = self.janitor.send(machine.clone());
+        self.announce(News::Retired { machine: machine.clone() });
+    }
+
+    /// A project has taken the blank machine.
+    pub fn claimed(&self, machine: &MachineId) {
+        self.announce(News::Claimed { machine: machine.clone() });
+    }
+
+    pub fn claims(&self) -> broadcast::Receiver<MachineId> {
+        self.claims.subscribe()
+    }
+
+    fn announce(&self, news: News) {
+        let _ = self.news.send(news.clone());
+        self.hear(news);
+    }
+
+    /// Wakes the parts of this replica alone.
+    pub fn hear(&self, news: News) {
+        // Nobody listens during a shutdown, and often nobody waits.
+        match news {
+            News::Changed { project } => {
+                let _ = self.reconciler.send(project.clone());
+                let _ = self.pusher.send(project.clone());
+                let _ = self.waiters.send(project);
+            }
+            News::Claimed { machine } => drop(self.claims.send(machine)),
+            News::Retired { machine } => drop(self.janitor.send(machine)),
+            _ => {}
+        }
+    }
+
+    pub fn news(&self) -> &broadcast::Sender<News> {
+        &self.news
     }
 
     /// Call this before the first look at the project, so that no change falls in between.

@@ -7,7 +7,7 @@ use berth_orchestrator::{
     forge::Repository,
     project::{DEFAULT_OWNER, Project, Spec},
     random,
-    store::{Adoption, Change, MachineChange, MachineState, Offer, Store},
+    store::{Adoption, Blank, Change, MachineChange, MachineState, Offer, Store},
 };
 use berth_protocol::{
     CommitId, MachineId, ProjectId,
@@ -39,6 +39,7 @@ macro_rules! on_each_database {
 on_each_database!(
     what_is_stored_is_read_back_but_only_with_its_key,
     of_racing_writes_exactly_one_wins,
+    of_two_hundred_racing_claims_one_wins_each_blank_machine,
     a_retired_machine_can_neither_connect_nor_finish_an_upload,
     the_outbox_only_grows_at_its_tip_and_within_its_cap,
     confirming_and_rejecting_cut_the_outbox_at_the_right_place,
@@ -80,10 +81,47 @@ async fn of_racing_writes_exactly_one_wins(database: &Database) {
     assert!(!store.change(&seen, &idle_close, now()).await.unwrap());
 }
 
+async fn of_two_hundred_racing_claims_one_wins_each_blank_machine(database: &Database) {
+    let store = open(database).await;
+    // SQLite has one server, and so one store.
+    let other = if matches!(database, Database::Sqlite(_)) { store.clone() } else { open(database).await };
+    let stores = [&store, &other];
+    let fills = (0..40).map(async |rival: u32| {
+        let (id, fingerprint) = (MachineId::from_bytes(random::bytes()), String::new());
+        let blank =
+            Blank { id, slot: rival / 4, fingerprint, place: None, created_at: now(), connected_at: None };
+        stores[rival as usize % 2].add_blank(&blank, &"key".into(), "host").await.unwrap()
+    });
+    assert_eq!(join_all(fills).await.into_iter().filter(|added| *added).count(), 10, "one for each slot");
+    let blanks = store.blank_machines().await.unwrap();
+    assert_eq!(store.authenticate(&blanks[0].id, "key").await.unwrap(), Some(None));
+
+    let mut projects = Vec::new();
+    for number in 0..200 {
+        projects.push(Project { canvas_id: format!("rival-{number}"), ..project() });
+        assert!(store.add_project(&projects[number]).await.unwrap());
+    }
+    let claims = projects.iter().enumerate().map(async |(number, project)| {
+        let machine = MachineChange::Claim { id: blanks[number / 20].id.clone(), size: "default".into() };
+        let claim = Change { machine, ..project.lifecycle.clone().into() };
+        stores[number % 2].change(project, &claim, now()).await.unwrap()
+    });
+    let mut claimed = Vec::new();
+    for (won, project) in join_all(claims).await.into_iter().zip(&projects) {
+        let after = read(&store, project).await;
+        assert_eq!((after.machine.is_some(), after.generation > project.generation), (won, won));
+        claimed.extend(after.machine.map(|machine| machine.id));
+    }
+    assert_eq!(claimed, blanks.iter().map(|blank| blank.id.clone()).collect::<Vec<_>>());
+    assert!(
+        !store.retire_blank(&claimed[0]).await.unwrap() && !store.disown_blank(&claimed[0]).await.unwrap()
+    );
+}
+
 async fn a_retired_machine_can_neither_connect_nor_finish_an_upload(database: &Database) {
     let store = open(database).await;
     let (project, machine) = with_machine(&store).await;
-    assert_eq!(store.authenticate(&machine, "key").await.unwrap(), Some(project.id.clone()));
+    assert_eq!(store.authenticate(&machine, "key").await.unwrap(), Some(Some(project.id.clone())));
     assert_eq!(store.authenticate(&machine, "other").await.unwrap(), None);
     let upload = upload(None, 1, 4);
     let Offer::Begun(entry) = store.begin_upload(&project.id, &machine, &upload, CAP, now()).await.unwrap()
@@ -179,7 +217,7 @@ async fn the_outbox_is_given_up_only_as_it_was_seen_and_to_a_live_machine(databa
     };
     for (resender, moved) in [(&stranger, false), (&machine, true)] {
         assert_eq!(
-            store.relocate(&project.id, &repository("new"), Some(resender), now()).await.unwrap(),
+            store.relocate(&project.id, None, &repository("new"), Some(resender), now()).await.unwrap(),
             moved
         );
     }
@@ -216,6 +254,7 @@ fn launch(project: &Project) -> Change {
         id: MachineId::from_bytes(random::bytes()),
         key: "key".into(),
         image: "host".into(),
+        size: "default".into(),
     };
     Change { machine, ..project.lifecycle.clone().into() }
 }

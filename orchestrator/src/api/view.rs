@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_protocol::{
-    api::{self, Force},
+    api,
     tunnel::Chain,
 };
 
@@ -28,6 +28,8 @@ impl Api {
             canvas_id: project.canvas_id.clone(),
             name: project.spec.name.clone(),
             owner: project.owner.clone(),
+            image: project.spec.image_name(),
+            size: project.spec.size_name(),
             state: lifecycle.state,
             desired_state: lifecycle.desired,
             reason: lifecycle.reason.clone(),
@@ -38,6 +40,8 @@ impl Api {
             machine: project.machine.clone().map(|machine| api::Machine {
                 id: machine.id,
                 image: machine.image,
+                size: machine.size,
+                digest: machine.digest,
                 started_at: machine.started_at,
                 connected: status.is_some(),
             }),
@@ -64,32 +68,9 @@ impl Api {
                 left_out: omissions.left_out,
                 left_out_truncated: omissions.truncated,
             },
-            receipt: receipt(project),
+            receipt: project.receipt(),
         }
     }
-}
-
-fn receipt(project: &Project) -> Option<api::Receipt> {
-    let close = project.lifecycle.close.as_ref()?;
-    let release = close.release.as_ref()?;
-    let delivery = project.delivery();
-    // A forced close frees the machine before git has checked its last upload.
-    let sealed = close.sealed.as_ref().filter(|_| close.force == Some(Force::KeepSaved));
-    let fell_short = sealed
-        .zip(delivery)
-        .is_some_and(|(sealed, delivery)| sealed.tips.checkpoint != delivery.tips.checkpoint);
-    let omissions = project.saves.with_refused(&release.omissions);
-    Some(api::Receipt {
-        commit: delivery.map(|delivery| delivery.commit.clone()),
-        branch: delivery.map(|delivery| delivery.branch.clone()),
-        refs: delivery.map(|delivery| delivery.refs.clone()).unwrap_or_default(),
-        pushed_at: delivery.map(|delivery| delivery.pushed_at),
-        destroyed_at: release.destroyed_at,
-        forced: close.force,
-        lost: close.lost || fell_short,
-        left_out: omissions.left_out,
-        left_out_truncated: omissions.truncated,
-    })
 }
 
 /// Rounded up, because 0 means that there is no limit.

@@ -94,6 +94,17 @@ pub enum Action {
         /// The project's canvas id
         canvas: String,
     },
+    /// Refuse to open projects until `berth resume`, as in a long outage of the forge
+    Pause {
+        /// What to tell those who are refused
+        #[arg(long)]
+        note: Option<String>,
+        /// Also free the machine of each blocked project that loses nothing by it
+        #[arg(long)]
+        free_blocked: bool,
+    },
+    /// End a pause
+    Resume,
     /// Check each prerequisite, and say how to mend it
     Doctor,
     /// Print a shell's completion script
@@ -108,6 +119,13 @@ pub struct Opening {
     /// The project's name [default: its canvas id]
     #[arg(long)]
     pub name: Option<String>,
+    /// The image of its next machine, by its name in the operator's catalogue
+    // The id `image` is that of a setting, and would be read as one.
+    #[arg(id = "catalogue_image", long = "image", value_name = "NAME")]
+    pub image: Option<String>,
+    /// The size of its next machine, by its name in the operator's catalogue
+    #[arg(long, value_name = "NAME")]
+    pub size: Option<String>,
     /// Set a variable for all of the project's commands; NAME alone passes on your own
     #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
     pub env: Vec<Variable>,

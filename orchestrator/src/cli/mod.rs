@@ -7,6 +7,7 @@ mod connection;
 mod doctor;
 mod input;
 mod interrupt;
+mod pause;
 mod projects;
 mod report;
 mod serve;
@@ -73,6 +74,8 @@ async fn perform(action: Action, flags: &ArgMatches, output: Output) -> anyhow::
             projects::close(&sources()?, &canvas, force, no_wait, output).await
         }
         Action::Move { canvas } => projects::move_repository(&sources()?, &canvas, output).await,
+        Action::Pause { note, free_blocked } => pause::pause(&sources()?, note, free_blocked, output).await,
+        Action::Resume => pause::resume(&sources()?, output).await,
         Action::Doctor => doctor::doctor(sources(), output).await,
         Action::Completions { shell } => completions(shell, output),
     }

@@ -124,6 +124,8 @@ pub async fn begin_opening(client: &Client, opening: Opening) -> Result<Project,
     let Opening {
         canvas,
         name,
+        image,
+        size,
         env,
         setup,
         keep,
@@ -141,12 +143,14 @@ pub async fn begin_opening(client: &Client, opening: Opening) -> Result<Project,
         source.branch = branch;
     }
     let Some(project) = find(client, &canvas).await? else {
+        (request.image, request.size) = (image, size);
         (request.name, request.env, request.setup, request.keep) = (name, env, setup, keep);
         (request.idle_timeout_seconds, request.max_lifetime_seconds) =
             (idle_timeout_seconds, max_lifetime_seconds);
         return client.create(&request, Wait::No).await;
     };
     let mut changes = UpdateProject::default();
+    (changes.image, changes.size) = (image, size);
     (changes.name, changes.env, changes.setup, changes.keep) = (name, env, setup, keep);
     (changes.idle_timeout_seconds, changes.max_lifetime_seconds) =
         (idle_timeout_seconds, max_lifetime_seconds);

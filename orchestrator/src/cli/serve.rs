@@ -61,6 +61,7 @@ impl Serving {
     pub async fn for_a_command(sources: &Sources, tenure: Tenure) -> anyhow::Result<Self> {
         let mut config = sources.config()?;
         config.listen = (Ipv4Addr::LOCALHOST, 0).into();
+        config.pool.size = 0;
         // A server acts on all of its projects, and on the wrong runtime would find their machines gone.
         if let Some(earlier) = DataDir::new(config.data_dir.clone()).backends()? {
             ensure!(

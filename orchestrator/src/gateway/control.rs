@@ -3,7 +3,7 @@
 use std::mem;
 
 use berth_protocol::tunnel::{Assignment, Status, ToDaemon};
-use berth_tunnel::{Reader, Tunnel, Writer};
+use berth_tunnel::{Reader, Stream, Tunnel, Writer};
 
 use super::{Caller, Gateway, bounded_fault, bounded_omissions, links::Attachment};
 use crate::{
@@ -18,13 +18,21 @@ const LONGEST_LEAP: i64 = 1 << 20;
 
 impl Caller {
     /// Returns when the stream breaks, or the machine is no longer the project's.
-    pub(super) async fn control(&self, tunnel: &Tunnel, link: &Attachment) -> anyhow::Result<()> {
+    pub(super) async fn control(
+        &self,
+        tunnel: &Tunnel,
+        opened: Option<Stream>,
+        link: &Attachment,
+    ) -> anyhow::Result<()> {
         self.pace.wait().await;
-        let mut stream = tunnel.open().await?;
-        stream.send(&ToDaemon::Control).await?;
+        let stream = match opened {
+            Some(stream) => stream,
+            None => open(tunnel).await?,
+        };
         let (reader, writer) = stream.split();
         tokio::select! {
             ended = self.assign(writer) => ended,
+            never = self.watch_saving() => match never {},
             ended = self.take_reports(reader, link) => ended,
         }
     }
@@ -94,8 +102,17 @@ impl Caller {
     }
 
     fn is_of(&self, project: &Project) -> bool {
-        project.machine.as_ref().is_some_and(|live| live.id == self.machine)
+        // One that has since connected to another replica has left this connection for dead.
+        let replica = &self.gateway.store.seat().replica;
+        let held = |holder: &Option<String>| replica.is_none() || holder == replica;
+        project.machine.as_ref().is_some_and(|live| live.id == self.machine && held(&live.replica))
     }
+}
+
+pub(super) async fn open(tunnel: &Tunnel) -> anyhow::Result<Stream> {
+    let mut stream = tunnel.open().await?;
+    stream.send(&ToDaemon::Control).await?;
+    Ok(stream)
 }
 
 fn assignment(project: Project) -> Assignment {

@@ -1,11 +1,13 @@
 //! The gateway: where machines' tunnels end. It trusts nothing that comes through one.
 
+mod blank;
 mod calls;
 mod control;
 mod door;
 mod git;
 mod links;
 mod pace;
+mod saving;
 
 use std::{io, sync::Arc};
 
@@ -35,13 +37,14 @@ struct Caller {
 }
 
 impl Gateway {
-    /// The project that accepts the key, and the tunnel. `None` if the machine was turned away.
-    async fn admit<S>(&self, knock: Knock<S>) -> io::Result<Option<(ProjectId, Tunnel, Incoming)>>
+    /// The machine's project, unless it is blank, and the tunnel. `None` if the machine was turned away.
+    async fn admit<S>(&self, knock: Knock<S>) -> io::Result<Option<(Option<ProjectId>, Tunnel, Incoming)>>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         match self.store.authenticate(&knock.hello.machine, &knock.hello.key).await {
             Ok(Some(project)) => {
+                self.store.hold_tunnel(&knock.hello.machine).await.map_err(io::Error::other)?;
                 let (tunnel, incoming) = knock.admit().await?;
                 return Ok(Some((project, tunnel, incoming)));
             }
@@ -55,16 +58,31 @@ impl Gateway {
     /// Serves a machine until its tunnel ends.
     async fn serve(
         self: Arc<Self>,
-        project: ProjectId,
+        mut project: Option<ProjectId>,
         machine: MachineId,
         tunnel: Tunnel,
-        incoming: Incoming,
+        mut incoming: Incoming,
     ) {
+        let mut opened = None;
+        if project.is_none() {
+            match self.vet_blank(&machine, &tunnel).await {
+                Ok(stream) => opened = Some(stream),
+                Err(error) => {
+                    tunnel.close();
+                    return tracing::info!(%machine, cause = format!("{error:#}"), "blank machine turned away");
+                }
+            }
+        }
+        // A blank machine can be claimed from here on.
         let link = self.links.attach(&machine, tunnel.clone());
+        if project.is_none() {
+            project = self.await_claim(&machine, &mut incoming).await;
+        }
+        let Some(project) = project else { return };
         let caller = Arc::new(Caller { gateway: self.clone(), project, machine, pace: link.pace() });
         tracing::info!(project = %caller.project, machine = %caller.machine, "machine connected");
         let outcome = tokio::select! {
-            outcome = caller.control(&tunnel, &link) => outcome,
+            outcome = caller.control(&tunnel, opened, &link) => outcome,
             () = caller.clone().answer_calls(incoming) => Ok(()),
         };
         drop(link);

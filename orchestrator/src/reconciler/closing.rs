@@ -42,6 +42,9 @@ pub(super) fn closing(situation: Situation) -> Step {
         }
         match &close.sealed {
             None => return seal(situation, close, machine),
+            Some(sealed) if close.sparing && sealed.omissions.blocking().next().is_some() => {
+                return Step::Record(with(project, Close { force: None, sparing: false, ..close }));
+            }
             Some(sealed) if close.force.is_none() && sealed.omissions.blocking().next().is_some() => {
                 return block(project, Obstacle::Omissions, omitted(&sealed.omissions), situation.now);
             }

@@ -12,12 +12,20 @@ use super::Reconciler;
 use crate::{clock, crash, runtime::Observed, store::MachineState};
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(30);
+/// How long the record of a blank machine outlives it.
+const UNUSED_MACHINES_KEPT: Duration = Duration::from_secs(86_400);
 
 impl Reconciler {
     pub async fn destroy(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
         let record = self.store.machine(machine).await?;
         let disposable = match &record {
-            Some(record) => record.state != MachineState::Live,
+            Some(record) if !self.is_here(&record.place) => {
+                if record.state.is_over() {
+                    self.links.forget(machine);
+                }
+                false
+            }
+            Some(record) => record.state.is_over(),
             None => self.runtime.observe(machine).await == Observed::Gone,
         };
         if !disposable {
@@ -28,17 +36,11 @@ impl Reconciler {
         if let Some(record) = record {
             crash::step("recording a destroyed machine", self.store.record_destroyed(machine, clock::now()))
                 .await?;
-            self.signals.changed(&record.project);
+            if let Some(project) = &record.project {
+                self.signals.changed(project);
+            }
         }
         tracing::info!(%machine, "machine destroyed");
-        Ok(None)
-    }
-
-    /// The runtime says that something about the machine may have changed.
-    pub async fn notice(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
-        if let Some(record) = self.store.machine(machine).await? {
-            self.signals.changed(&record.project);
-        }
         Ok(None)
     }
 
@@ -59,6 +61,10 @@ impl Reconciler {
         for machine in self.store.retired_machines().await? {
             self.signals.retired(&machine);
         }
+        for machine in self.store.unprotected_machines().await? {
+            self.tend(&machine.id);
+        }
+        self.store.forget_unused_machines(clock::now() - UNUSED_MACHINES_KEPT).await?;
         self.store.drop_abandoned_uploads().await?;
         self.store.forget_old_keys(clock::now()).await?;
         for machine in self.runtime.list().await? {

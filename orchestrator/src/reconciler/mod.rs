@@ -4,6 +4,9 @@
 mod closing;
 mod janitor;
 mod plan;
+mod pool;
+mod pool_plan;
+mod tending;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +20,12 @@ use berth_protocol::{
     tunnel::{Chain, CheckpointReply},
 };
 use plan::{Sighting, Situation, Step};
+pub use pool::Pool;
 use secrecy::SecretString;
+use tokio::sync::mpsc;
 
 use crate::{
+    catalogue::Catalogue,
     clock,
     config::Limits,
     crash,
@@ -46,6 +52,10 @@ pub struct Reconciler {
     pub replicas: Arc<Replicas>,
     pub signals: Signals,
     pub limits: Limits,
+    pub catalogue: Catalogue,
+    pub pool: Pool,
+    /// Leads to [`Reconciler::notice`].
+    pub notices: mpsc::UnboundedSender<MachineId>,
 }
 
 impl Reconciler {
@@ -123,6 +133,14 @@ impl Reconciler {
             self.signals.retired(&machine.id);
         }
         METRICS.moved(&self.store, project, &change.lifecycle).await;
+        if let MachineChange::Claim { id, .. } = &change.machine {
+            self.signals.claimed(id);
+            self.tend(id);
+            self.pool.nudge();
+        }
+        if change.lifecycle.awaits_room() {
+            self.pool.nudge();
+        }
         let Lifecycle { state, reason, .. } = &change.lifecycle;
         if *state != project.lifecycle.state {
             let reason = reason.as_ref().map(|reason| reason.code.as_str());
@@ -138,12 +156,29 @@ impl Reconciler {
 
     /// The machine is in the store before it exists, so no crash can leave one that nobody knows.
     async fn launch(&self, project: &mut Project, lifecycle: Lifecycle) -> anyhow::Result<Step> {
+        let shape = match self.catalogue.shape(project.spec.image.as_deref(), project.spec.size.as_deref()) {
+            Ok(shape) => shape,
+            Err(fault) => {
+                return Ok(Step::Record(lifecycle.entering(ProjectState::Failed, Some(fault), clock::now())));
+            }
+        };
+        let size = project.spec.size_name();
+        if lifecycle.reason.as_ref().is_none_or(|reason| reason.code != plan::WARM_MACHINE_DEAD)
+            && let Some(id) = self.pick_blank(&shape).await?
+        {
+            // A claim that loses its race writes nothing, and its signal brings another try.
+            self.record(project, &Change { machine: MachineChange::Claim { id, size }, ..lifecycle.into() })
+                .await?;
+            return Ok(Step::Wait(None));
+        }
         let (id, key) = (MachineId::from_bytes(random::bytes()), SecretString::from(random::hex::<32>()));
-        let machine = MachineChange::Add { id: id.clone(), key: key.clone(), image: self.runtime.default_shape().image };
+        let machine =
+            MachineChange::Add { id: id.clone(), key: key.clone(), image: shape.image.clone(), size };
         if !self.record(project, &Change { machine, ..lifecycle.into() }).await? {
             return Ok(Step::Wait(None));
         }
-        let Err(error) = crash::step("creating a machine", self.runtime.create(&id, &key, &self.runtime.default_shape())).await else {
+        let Err(error) = crash::step("creating a machine", self.runtime.create(&id, &key, &shape)).await
+        else {
             return Ok(Step::Wait(None));
         };
         tracing::warn!(project = %project.id, machine = %id, %error, "cannot create a machine");
@@ -219,6 +254,7 @@ impl fmt::Display for Recording<'_> {
         let Change { lifecycle, machine, .. } = self.0;
         let what = match (machine, &lifecycle.close) {
             (MachineChange::Add { .. }, _) => "a new machine",
+            (MachineChange::Claim { .. }, _) => "a claim",
             (_, Some(close)) if close.release.is_some() => "a receipt",
             (MachineChange::Retire, _) => "a retired machine",
             (_, Some(close)) if close.final_push.is_some() => "a wanted final push",

@@ -13,10 +13,13 @@ use crate::{
     clock::{after, next_try},
     config::Limits,
     gateway::Contact,
-    lifecycle::{Lifecycle, MACHINE_LOST},
+    lifecycle::{Lifecycle, MACHINE_LOST, means_full},
     project::Project,
     runtime::{Observed, RuntimeError},
 };
+
+/// The reason's code after a machine from the pool has failed the project, which then starts cold.
+pub(super) const WARM_MACHINE_DEAD: &str = "warm_machine_dead";
 
 /// All that the planner knows.
 #[derive(Clone, Copy)]
@@ -50,7 +53,7 @@ pub enum Step {
     Retire(Lifecycle),
     /// Record it, and forget the credentials that last only until the close.
     Finish(Lifecycle),
-    /// Record it with a new machine, and then create that.
+    /// Record it with a blank machine from the pool, or else with a new one, and then create that.
     Launch(Lifecycle),
     /// Start the stopped machine again, with its files.
     Restart,
@@ -100,8 +103,11 @@ fn open(situation: Situation) -> Step {
     }
     let step = match situation.machine {
         None => launch(situation),
+        Some(machine) if warm_and_dead(situation, machine) => start_cold(situation),
         Some(machine) if machine.lost() => replace(situation),
-        Some(machine) if lifecycle.state == ProjectState::Starting => start(situation, machine),
+        Some(machine) if lifecycle.state == ProjectState::Starting => {
+            start(situation, machine).waking_by(warm_deadline(situation, machine))
+        }
         Some(machine) => keep_running(situation, machine),
     };
     step.waking_by(expires_at).waking_by(idle_at)
@@ -111,7 +117,9 @@ fn launch(situation: Situation) -> Step {
     let Situation { project: Project { lifecycle, .. }, limits, now, .. } = situation;
     match lifecycle.launch_at {
         Some(at) if at > now => Step::Wait(Some(at)),
-        Some(_) if now >= after(lifecycle.since, limits.start_timeout) => {
+        Some(_)
+            if !lifecycle.awaits_room() && now >= after(trying_since(lifecycle), limits.start_timeout) =>
+        {
             Step::Record(timed_out(lifecycle, limits, now))
         }
         _ => Step::Launch(Lifecycle { launch_at: None, ..lifecycle.clone() }),
@@ -126,7 +134,34 @@ fn replace(situation: Situation) -> Step {
         return Step::Retire(launching_again(lifecycle, lifecycle.reason.clone().unwrap_or(fault), now));
     }
     let fault = Fault::new(MACHINE_LOST, "The machine was lost. A new one starts from the last checkpoint.");
-    Step::Retire(lifecycle.entering(ProjectState::Starting, Some(fault), now))
+    Step::Retire(Lifecycle { bereft: true, ..lifecycle.entering(ProjectState::Starting, Some(fault), now) })
+}
+
+/// By when a machine from the pool must have shown that it has heard of its project.
+fn warm_deadline(situation: Situation, machine: &Sighting) -> Option<Timestamp> {
+    let claimed_at =
+        situation.project.machine.as_ref()?.claimed_at.filter(|_| !situation.machine_was_used())?;
+    let since = match &machine.contact {
+        Contact::Connected(status) if status.phase != Phase::Blank => return None,
+        Contact::Connected(_) => claimed_at.max(situation.began_at),
+        Contact::Silent { .. } if matches!(machine.observed, Observed::Gone | Observed::Stuck(_)) => {
+            return Some(situation.now);
+        }
+        Contact::Silent { since } => claimed_at.max(*since),
+    };
+    Some(after(since, situation.silence_limit()))
+}
+
+fn warm_and_dead(situation: Situation, machine: &Sighting) -> bool {
+    situation.reached(warm_deadline(situation, machine))
+}
+
+fn start_cold(situation: Situation) -> Step {
+    let fault = Fault::new(
+        WARM_MACHINE_DEAD,
+        "The machine from the warm pool does not answer. A new one is started.",
+    );
+    Step::Retire(explained(&situation.project.lifecycle, Some(fault), situation.now))
 }
 
 fn start(situation: Situation, machine: &Sighting) -> Step {
@@ -136,7 +171,8 @@ fn start(situation: Situation, machine: &Sighting) -> Step {
     let fail = |fault| Step::Retire(lifecycle.entering(ProjectState::Failed, fault, now));
     match (&machine.contact, &machine.observed) {
         (Contact::Connected(status), _) if status.phase == Phase::Ready => {
-            Step::Admit(lifecycle.entering(ProjectState::Running, status.trouble.clone(), now))
+            let running = lifecycle.entering(ProjectState::Running, status.trouble.clone(), now);
+            Step::Admit(Lifecycle { bereft: false, ..running })
         }
         (Contact::Connected(status), _) if status.phase == Phase::Broken && disposable => {
             fail(status.trouble.clone())
@@ -147,8 +183,15 @@ fn start(situation: Situation, machine: &Sighting) -> Step {
         }
         (Contact::Silent { .. }, Observed::Stopped) => Step::Restart,
         (Contact::Silent { .. }, Observed::Stuck(fault)) if disposable => fail(Some(fault.clone())),
+        (Contact::Silent { .. }, Observed::Pending(Some(fault))) if means_full(fault) => {
+            situation.explain(Some(fault.clone()))
+        }
+        (Contact::Silent { .. }, observed) if lifecycle.awaits_room() => {
+            situation.explain(trouble_of(observed))
+        }
         (Contact::Silent { since }, observed) => {
-            let deadline = disposable.then(|| after(lifecycle.since.max(*since), limits.start_timeout));
+            let deadline =
+                disposable.then(|| after(trying_since(lifecycle).max(*since), limits.start_timeout));
             if situation.reached(deadline) {
                 return Step::Retire(timed_out(lifecycle, limits, now));
             }
@@ -180,7 +223,18 @@ fn closing_for(lifecycle: &Lifecycle, cause: Fault, now: Timestamp) -> Lifecycle
 
 fn launching_again(lifecycle: &Lifecycle, fault: Fault, now: Timestamp) -> Lifecycle {
     let launch_at = Some(next_try(lifecycle.since, now));
-    Lifecycle { launch_at, reason: Some(Fault { retry_at: launch_at, ..fault }), ..lifecycle.clone() }
+    Lifecycle { launch_at, ..explained(lifecycle, Some(Fault { retry_at: launch_at, ..fault }), now) }
+}
+
+/// The same with another reason, and with a note of when a wait for room has ended.
+fn explained(lifecycle: &Lifecycle, reason: Option<Fault>, now: Timestamp) -> Lifecycle {
+    let room_at = if lifecycle.awaits_room() { Some(now) } else { lifecycle.room_at };
+    Lifecycle { reason, room_at, ..lifecycle.clone() }
+}
+
+/// Where the start timeout counts from. Waiting for room does not use it up.
+fn trying_since(lifecycle: &Lifecycle) -> Timestamp {
+    lifecycle.room_at.map_or(lifecycle.since, |at| at.max(lifecycle.since))
 }
 
 fn timed_out(lifecycle: &Lifecycle, limits: &Limits, now: Timestamp) -> Lifecycle {
@@ -234,7 +288,7 @@ impl Situation<'_> {
     pub(super) fn explain(&self, reason: Option<Fault>) -> Step {
         match self.project.lifecycle.reason == reason {
             true => Step::Wait(None),
-            false => Step::Record(Lifecycle { reason, ..self.project.lifecycle.clone() }),
+            false => Step::Record(explained(&self.project.lifecycle, reason, self.now)),
         }
     }
 }

@@ -11,17 +11,17 @@ use jiff::Timestamp;
 
 use super::{
     closing::after_seal,
-    plan::{Sighting, Situation, Step, plan},
+    plan::{Sighting, Situation, Step, after_failed_launch, plan},
 };
 use crate::{
     clock::after,
     config::Limits,
     gateway::Contact,
     project::{Delivery, Machine, Project, PushTrouble, Spec, Tips},
-    runtime::Observed,
+    runtime::{Observed, RuntimeError},
 };
 
-const LIMITS: Limits = Limits {
+pub(super) const LIMITS: Limits = Limits {
     idle_timeout: Some(Duration::from_secs(1800)),
     max_lifetime: None,
     blocked_limit: Some(Duration::from_secs(7 * 86_400)),
@@ -135,8 +135,16 @@ impl World {
                 lifecycle
             }
             Step::Launch(lifecycle) => {
-                let machine =
-                    Machine { id: MachineId::from_bytes([2; 10]), image: String::new(), started_at: None };
+                let machine = Machine {
+                    id: MachineId::from_bytes([2; 10]),
+                    replica: None,
+                    place: None,
+                    image: String::new(),
+                    size: String::new(),
+                    digest: None,
+                    claimed_at: None,
+                    started_at: None,
+                };
                 assert_eq!(self.project.machine.replace(machine), None, "a second machine");
                 self.fall_silent(Observed::Pending(None));
                 lifecycle
@@ -386,4 +394,57 @@ fn discarding_a_machine_that_never_ran_owes_the_forge_nothing() {
     world.close(Some(Force::Discard));
     assert_eq!(world.settle().0, ProjectState::Closed);
     assert!(world.project.delivery().is_some());
+}
+
+#[test]
+fn waiting_for_a_node_does_not_use_up_the_start_timeout() {
+    let mut world = World::new();
+    world.settle();
+    world.observed = Observed::Pending(Some(Fault::new("unschedulable", "")));
+    world.pass(1000);
+    assert_eq!(world.settle(), (ProjectState::Starting, "unschedulable"));
+    world.observed = Observed::Pending(None);
+    world.settle();
+    world.pass(599);
+    assert_eq!(world.settle(), (ProjectState::Starting, ""));
+    world.pass(1);
+    assert_eq!(world.settle(), (ProjectState::Failed, "start_timeout"));
+}
+
+#[test]
+fn a_lost_machines_project_waits_for_quota_beyond_the_start_timeout_and_remembers_the_loss() {
+    let mut world = World::running();
+    world.fall_silent(Observed::Gone);
+    world.settle();
+    for _ in 0..15 {
+        let error = RuntimeError::Unavailable(Fault::new("quota_exceeded", ""));
+        let Step::Retire(waiting) = after_failed_launch(&world.project.lifecycle, error, world.now) else {
+            panic!()
+        };
+        (world.project.lifecycle, world.project.machine) = (waiting, None);
+        assert_eq!(world.settle(), (ProjectState::Starting, "quota_exceeded"));
+        world.pass(60);
+        assert!(world.step() && world.project.machine.is_some());
+    }
+    world.settle();
+    world.pass(599);
+    assert_eq!(world.settle(), (ProjectState::Starting, ""));
+    world.close(None);
+    assert_eq!(world.settle().0, ProjectState::Closed);
+    assert!(world.project.lifecycle.close.unwrap().lost);
+}
+
+#[test]
+fn a_warm_machine_that_is_dead_is_replaced_long_before_the_start_timeout() {
+    for (observed, seconds) in
+        [(Observed::Gone, 0), (Observed::Stuck(Fault::new("stuck", "")), 0), (unknown(), 30)]
+    {
+        let mut world = World::new();
+        world.settle();
+        world.project.machine.as_mut().unwrap().claimed_at = Some(world.now);
+        world.fall_silent(observed);
+        world.pass(seconds);
+        assert_eq!(world.settle(), (ProjectState::Starting, "warm_machine_dead"));
+        assert_eq!(world.project.machine.unwrap().claimed_at, None);
+    }
 }

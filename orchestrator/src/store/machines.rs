@@ -1,11 +1,10 @@
-//! Machines: live, then retired, then destroyed, and never the other way.
+//! Machines: perhaps blank at first, then live, then retired, then destroyed, and never the other way.
 
-use anyhow::bail;
 use berth_protocol::{MachineId, ProjectId};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
-use sqlx::{AnyConnection, Row};
+use sqlx::AnyConnection;
 
 use super::{
     MachineChange, Store,
@@ -13,38 +12,33 @@ use super::{
 };
 use crate::project::Project;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct MachineRecord {
-    pub project: ProjectId,
-    pub state: MachineState,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MachineState {
+    /// In the warm pool.
+    Blank,
     Live,
     /// Its key is revoked, and its project no longer needs what is on it.
     Retired,
     Destroyed,
 }
 
+impl MachineState {
+    /// Whether nothing on the machine is needed any more.
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Retired | Self::Destroyed)
+    }
+}
+
 impl Store {
-    /// The project that accepts this key from this machine.
-    pub async fn authenticate(&self, machine: &MachineId, key: &str) -> anyhow::Result<Option<ProjectId>> {
+    /// `None` if the key is not this machine's. Otherwise its project, which a blank machine lacks.
+    pub async fn authenticate(
+        &self,
+        machine: &MachineId,
+        key: &str,
+    ) -> anyhow::Result<Option<Option<ProjectId>>> {
         let select = sqlx::query("SELECT project_id FROM machines WHERE id = $1 AND key_hash = $2");
         let row = select.bind(machine.as_str()).bind(hash(key)).fetch_optional(&self.pool).await?;
-        row.map(|row| present(row.parsed("project_id"))).transpose()
-    }
-
-    pub async fn machine(&self, id: &MachineId) -> anyhow::Result<Option<MachineRecord>> {
-        let select = sqlx::query("SELECT project_id, state FROM machines WHERE id = $1").bind(id.as_str());
-        let Some(row) = select.fetch_optional(&self.pool).await? else { return Ok(None) };
-        let state = match row.try_get::<String, _>("state")?.as_str() {
-            "live" => MachineState::Live,
-            "retired" => MachineState::Retired,
-            "destroyed" => MachineState::Destroyed,
-            other => bail!("{id} has the unknown state {other:?}"),
-        };
-        Ok(Some(MachineRecord { project: present(row.parsed("project_id"))?, state }))
+        row.map(|row| row.parsed("project_id")).transpose()
     }
 
     pub async fn retired_machines(&self) -> anyhow::Result<Vec<MachineId>> {
@@ -65,25 +59,35 @@ impl Store {
     }
 }
 
-/// Part of a write to `project`, whose generation guards it.
+/// Part of a write to `project`, whose generation guards it. False if a claim has lost its race.
 pub(super) async fn change(
     connection: &mut AnyConnection,
     project: &Project,
     change: &MachineChange,
     now: Timestamp,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<bool> {
     let statement = match change {
-        MachineChange::Keep => return Ok(()),
-        MachineChange::Add { id, key, image } => sqlx::query(
-            "INSERT INTO machines (project_id, created_at, id, owner_id, key_hash, image, state)
-             VALUES ($1, $2, $3, $4, $5, $6, 'live')",
+        MachineChange::Keep => return Ok(true),
+        MachineChange::Add { id, key, image, size } => sqlx::query(
+            "INSERT INTO machines (project_id, created_at, id, owner_id, key_hash, image, size, state)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, 'live')",
         )
         .bind(project.id.as_str())
         .bind(now.as_millisecond())
         .bind(id.as_str())
         .bind(&project.owner)
         .bind(hash(key.expose_secret()))
-        .bind(image),
+        .bind(image)
+        .bind(size),
+        MachineChange::Claim { id, size } => sqlx::query(
+            "UPDATE machines SET state = 'live', project_id = $1, claimed_at = $2, owner_id = $4, size = $5
+             WHERE id = $3 AND state = 'blank'",
+        )
+        .bind(project.id.as_str())
+        .bind(now.as_millisecond())
+        .bind(id.as_str())
+        .bind(&project.owner)
+        .bind(size),
         MachineChange::Start => sqlx::query(
             "UPDATE machines SET started_at = COALESCE(started_at, $2) WHERE project_id = $1 AND state = 'live'",
         )
@@ -94,8 +98,8 @@ pub(super) async fn change(
         )
         .bind(project.id.as_str()),
     };
-    statement.execute(connection).await?;
-    Ok(())
+    let rows = statement.execute(connection).await?.rows_affected();
+    Ok(rows > 0 || !matches!(change, MachineChange::Claim { .. }))
 }
 
 /// Says whether the machine is the project's live one, and keeps it so until the transaction ends.
@@ -111,6 +115,6 @@ pub(super) async fn hold_live(
 }
 
 /// A key is 256 random bits, so a plain hash is enough.
-fn hash(key: &str) -> Vec<u8> {
+pub(super) fn hash(key: &str) -> Vec<u8> {
     Sha256::digest(key).to_vec()
 }

@@ -1,0 +1,57 @@
+//! The catalogue, and the operator's calls about machines.
+
+use berth_protocol::{
+    MachineId, ProjectId,
+    api::{Catalogue, Freeing, MachineDetails, MachineLogs, MachineState, Page, Pause, PutPause},
+};
+use reqwest::Method;
+use serde::Serialize;
+
+use crate::{ANSWER_TIMEOUT, Client, Error, LONGEST_WAIT, fetch};
+
+/// Which machines to list. The default is the first page of those that are not destroyed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ListMachines {
+    pub state: Option<MachineState>,
+    pub project: Option<ProjectId>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    pub limit: Option<u32>,
+}
+
+impl Client {
+    pub async fn catalogue(&self) -> Result<Catalogue, Error> {
+        fetch(self.request(Method::GET, "/v1/catalogue").timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn machines(&self, filter: &ListMachines) -> Result<Page<MachineDetails>, Error> {
+        fetch(self.request(Method::GET, "/v1/machines").query(filter).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn machine(&self, id: &MachineId) -> Result<MachineDetails, Error> {
+        fetch(self.request(Method::GET, &format!("/v1/machines/{id}")).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn machine_logs(&self, id: &MachineId) -> Result<MachineLogs, Error> {
+        fetch(self.request(Method::GET, &format!("/v1/machines/{id}/logs")).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    /// Closes with `keep_saved` each blocked project that loses nothing by it, without waiting.
+    pub async fn free_blocked(&self) -> Result<Freeing, Error> {
+        fetch(self.request(Method::POST, "/v1/machines/free-blocked").timeout(LONGEST_WAIT)).await
+    }
+
+    pub async fn paused(&self) -> Result<Pause, Error> {
+        fetch(self.request(Method::GET, "/v1/pause").timeout(ANSWER_TIMEOUT)).await
+    }
+
+    /// Refuses every open that needs a new machine, until [`Client::resume`].
+    pub async fn pause(&self, pause: &PutPause) -> Result<Pause, Error> {
+        fetch(self.request(Method::PUT, "/v1/pause").json(pause).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    pub async fn resume(&self) -> Result<Pause, Error> {
+        fetch(self.request(Method::DELETE, "/v1/pause").timeout(ANSWER_TIMEOUT)).await
+    }
+}

@@ -1,0 +1,197 @@
+//! Keeping the warm pool full of blank machines, and choosing one for a project.
+//!
+//! Every replica does both. Where replicas are set up for different pools, as in a rolling upgrade,
+//! only those that agree with the oldest one add and retire machines.
+
+use std::time::Duration;
+
+use berth_protocol::MachineId;
+use secrecy::SecretString;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Reconciler,
+    plan::Sighting,
+    pool_plan::{Backoff, Outlook, Verdict},
+};
+use crate::{
+    clock, crash,
+    gateway::Contact,
+    random,
+    runtime::{Observed, Shape},
+    store::Blank,
+};
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(5);
+/// Lets the open that emptied a slot finish before the refill competes with it.
+const BREATHER: Duration = Duration::from_millis(100);
+/// Between so many, the keeper looks whether a project has come to need the room.
+const CREATES_IN_A_ROUND: usize = 10;
+
+pub struct Pool {
+    size: u32,
+    embedded: bool,
+    wake: Notify,
+}
+
+impl Pool {
+    pub fn new(size: u32, embedded: bool) -> Self {
+        Self { size, embedded, wake: Notify::new() }
+    }
+
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// Something may have changed that the keeper cares about.
+    pub(super) fn nudge(&self) {
+        self.wake.notify_one();
+    }
+}
+
+impl Reconciler {
+    /// A connected blank machine that is just what a new one of this shape would be. It is picked at
+    /// random, so that projects which open at once seldom want the same.
+    pub(super) async fn pick_blank(&self, shape: &Shape) -> anyhow::Result<Option<MachineId>> {
+        let fingerprint = self.runtime.fingerprint(shape);
+        let mut ready = self.store.blank_machines().await?;
+        ready.retain(|blank| blank.fingerprint == fingerprint && self.is_connected(&blank.id));
+        let pick = usize::from(u16::from_le_bytes(random::bytes())).checked_rem(ready.len());
+        Ok(pick.map(|index| ready.swap_remove(index).id))
+    }
+
+    /// Never returns.
+    pub async fn keep_pool(&self) {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Err(error) = self.pool_round(&mut backoff).await {
+                tracing::warn!(error = format!("{error:#}"), "the pool will try again");
+            }
+            let pause =
+                backoff.remaining(clock::now()).map_or(ROUND_INTERVAL, |left| left.min(ROUND_INTERVAL));
+            let _ = timeout(pause, self.pool.wake.notified()).await;
+            sleep(BREATHER).await;
+        }
+    }
+
+    async fn pool_round(&self, backoff: &mut Backoff) -> anyhow::Result<()> {
+        let fingerprint = self.runtime.fingerprint(&self.runtime.default_shape());
+        if !self.store.wish_for_pool(self.pool.size, &fingerprint, self.links.began_at()).await? {
+            return Ok(());
+        }
+        let blanks = self.store.blank_machines().await?;
+        let size = if self.store.room_is_awaited().await? { 0 } else { self.pool.size };
+        let mut taken = Vec::new();
+        for blank in blanks {
+            let sighting = self.sight_blank(&blank).await;
+            match self.outlook(size).judge(&blank, &sighting) {
+                Verdict::Keep => taken.push(blank.slot),
+                Verdict::Restart => {
+                    taken.push(blank.slot);
+                    if let Err(error) = self.runtime.restart(&blank.id).await {
+                        tracing::warn!(machine = %blank.id, %error, "cannot restart a blank machine");
+                    }
+                }
+                Verdict::Unwanted => drop(self.retire_blank(&blank.id).await?),
+                // It may instead have been claimed, used and destroyed since the list was read.
+                Verdict::Broken(cause) => {
+                    if self.retire_blank(&blank.id).await? {
+                        tracing::warn!(machine = %blank.id, cause, "a blank machine is replaced");
+                        backoff.fail(clock::now());
+                    }
+                }
+            }
+        }
+        for (made, slot) in (0..size).filter(|slot| !taken.contains(slot)).enumerate() {
+            if backoff.remaining(clock::now()).is_some() {
+                break;
+            }
+            if made == CREATES_IN_A_ROUND {
+                self.pool.nudge();
+                break;
+            }
+            self.fill(slot, backoff).await?;
+        }
+        Ok(())
+    }
+
+    /// As for a project, the machine is in the store before it exists.
+    async fn fill(&self, slot: u32, backoff: &mut Backoff) -> anyhow::Result<()> {
+        let (shape, key) = (self.runtime.default_shape(), SecretString::from(random::hex::<32>()));
+        let blank = Blank {
+            id: MachineId::from_bytes(random::bytes()),
+            slot,
+            fingerprint: self.runtime.fingerprint(&shape),
+            place: self.store.seat().place.clone(),
+            created_at: clock::now(),
+            connected_at: None,
+        };
+        if crash::step("recording a blank machine", self.store.add_blank(&blank, &key, &shape.image)).await?
+            && let Err(error) =
+                crash::step("creating a blank machine", self.runtime.create(&blank.id, &key, &shape)).await
+        {
+            tracing::warn!(machine = %blank.id, %error, "cannot create a blank machine");
+            backoff.fail(clock::now());
+            self.retire_blank(&blank.id).await?;
+        }
+        Ok(())
+    }
+
+    /// For a shutdown, once the keeper and the janitor have stopped. Pods stay for the other replicas
+    /// or the next server. Embedded machines are of use only to a server here, and cheap to make again.
+    pub async fn leave_pool(&self) -> anyhow::Result<()> {
+        if !self.pool.embedded {
+            return Ok(());
+        }
+        for blank in self.store.blank_machines().await? {
+            if self.is_here(&blank.place)
+                && self.outlook(0).vouches_for(&blank, &self.links.contact(&blank.id))
+            {
+                self.store.retire_blank(&blank.id).await?;
+            }
+        }
+        for machine in self.store.retired_machines().await? {
+            if self.store.machine(&machine).await?.is_some_and(|record| record.project.is_none()) {
+                self.destroy(&machine).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether it was still blank.
+    async fn retire_blank(&self, machine: &MachineId) -> anyhow::Result<bool> {
+        let retired = self.store.retire_blank(machine).await?;
+        if retired {
+            self.links.forget(machine);
+            self.signals.retired(machine);
+        }
+        Ok(retired)
+    }
+
+    /// A machine that is in touch, or at another place, is judged by its contact alone.
+    async fn sight_blank(&self, blank: &Blank) -> Sighting {
+        let observed = match self.is_here(&blank.place) && !self.is_connected(&blank.id) {
+            true => self.runtime.observe(&blank.id).await,
+            false => Observed::Up,
+        };
+        Sighting { observed, contact: self.links.contact(&blank.id) }
+    }
+
+    fn outlook(&self, size: u32) -> Outlook<'_> {
+        Outlook {
+            size,
+            fingerprint: self.runtime.fingerprint(&self.runtime.default_shape()),
+            shared: self.store.seat().replica.is_some(),
+            limits: &self.limits,
+            began_at: self.links.began_at(),
+            now: clock::now(),
+        }
+    }
+
+    fn is_connected(&self, machine: &MachineId) -> bool {
+        matches!(self.links.contact(machine), Contact::Connected(_))
+    }
+}
