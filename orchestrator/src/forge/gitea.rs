@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::{
     Credential, Forge, ForgeError, Repository, Trouble,
     hold::Hold,
-    rest::{self, Described, Reply},
+    rest::{self, Described, Identity, Reply},
     token::Followed,
 };
 use crate::config::GiteaForge;
@@ -109,6 +109,20 @@ impl Gitea {
             creating: Mutex::new(()),
             limit: Hold::new("The forge is limiting Berth's requests", Duration::from_secs(10)),
         })
+    }
+
+    /// Whose the token is, if it will do.
+    pub async fn identify(&self) -> Result<Identity, ForgeError> {
+        self.check().await?;
+        let user = self.send(Method::GET, "/user", None).await?;
+        let login = rest::login(&user)?;
+        let id = match &self.organisation {
+            None => rest::account_id(&user, &login)?,
+            Some(name) => {
+                rest::account_id(&self.send(Method::GET, &format!("/orgs/{name}"), None).await?, name)?
+            }
+        };
+        Ok(Identity { id, login, warning: None })
     }
 
     async fn owner(&self) -> Result<&String, ForgeError> {

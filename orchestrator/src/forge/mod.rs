@@ -1,5 +1,7 @@
 //! Where repositories live. A forge makes and describes them; pushing is git's work, not its own.
 
+mod accounts;
+mod address;
 mod excerpt;
 mod gitea;
 mod github;
@@ -15,7 +17,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-pub use self::token::Token;
+pub(crate) use self::rest::is_segment;
+pub use self::{accounts::Forges, address::Address, token::Token};
 use crate::config::ForgeSettings;
 
 /// The forge that `settings` describe. Nothing is sent: [`Forge::check`] tries the credential.
@@ -145,6 +148,10 @@ pub enum Trouble {
     Protected,
     /// A push was refused because of what is in it: a secret, a workflow, a huge or malformed object.
     ContentRefused,
+    /// The owner's account that has the repository is disconnected, or its forge no longer allowed.
+    Disconnected,
+    /// The owner has no account for a new repository, and the operator's will not do.
+    NotConnected,
 }
 
 impl Trouble {
@@ -161,6 +168,8 @@ impl Trouble {
             Self::Archived => "repository_archived",
             Self::Protected => "branch_protected",
             Self::ContentRefused => "content_refused",
+            Self::Disconnected => "forge_disconnected",
+            Self::NotConnected => "forge_not_connected",
         }
     }
 }

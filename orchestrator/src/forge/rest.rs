@@ -236,6 +236,26 @@ pub fn login(reply: &Reply) -> Result<String, ForgeError> {
     if is_segment(&login) { Ok(login) } else { Err(senseless("the account's name is malformed")) }
 }
 
+/// What a forge says of a token that an owner brings.
+pub struct Identity {
+    /// The forge's id of the user or organisation that gets the repositories.
+    pub id: u64,
+    pub login: String,
+    pub warning: Option<&'static str>,
+}
+
+/// From the reply to `GET /user` or `GET /orgs/NAME`.
+pub fn account_id(reply: &Reply, name: &str) -> Result<u64, ForgeError> {
+    #[derive(Deserialize)]
+    struct Account {
+        id: u64,
+    }
+    if reply.status == StatusCode::NOT_FOUND {
+        return Err(no_such_owner(name));
+    }
+    Ok(reply.json::<Account>(&format!("look up the account {name}"))?.id)
+}
+
 /// A repository, in the fields that Berth reads.
 #[derive(Deserialize)]
 pub struct Described {

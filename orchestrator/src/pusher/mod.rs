@@ -34,9 +34,11 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::{
     clock, crash,
-    forge::{Forge, ForgeError, Repository, Trouble},
+    forge::{Forge, ForgeError, Forges, Repository, Trouble},
+    metrics::METRICS,
     project::{Project, PushTrouble},
     random,
+    replicas::Replicas,
     signals::Signals,
     store::Store,
 };
@@ -44,11 +46,12 @@ use crate::{
 /// How many packs are checked or made at once. Talking to the forge is not limited, so that a
 /// project whose pushes hang holds up no other.
 const HEAVY_RUNS: usize = 4;
+const TURN_PAUSE: Duration = Duration::from_millis(250);
 const HOPELESS_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct Pusher {
     store: Store,
-    forge: Arc<dyn Forge>,
+    forges: Arc<Forges>,
     signals: Signals,
     interval: Duration,
     /// This process's own, so that a git which a killed one left running cannot write into it.
@@ -62,6 +65,7 @@ pub struct Pusher {
 struct Desk {
     bench: Arc<Mutex<Option<Bench>>>,
     gate: Arc<Mutex<()>>,
+    turn: Arc<Mutex<()>>,
     origin: Arc<origin::Origin>,
 }
 
@@ -82,7 +86,7 @@ impl Pusher {
     /// Clears `directory` of the caches of earlier processes.
     pub async fn new(
         store: Store,
-        forge: Arc<dyn Forge>,
+        forges: Arc<Forges>,
         signals: Signals,
         interval: Duration,
         directory: &Path,
@@ -92,7 +96,7 @@ impl Pusher {
         let caches = directory.join(random::hex::<4>());
         Self {
             store,
-            forge,
+            forges,
             signals,
             interval,
             caches,
@@ -102,11 +106,17 @@ impl Pusher {
     }
 
     /// Pushes if the project is due, and says when to look again if nothing changes.
-    pub async fn attend(&self, id: &ProjectId) -> anyhow::Result<Option<Duration>> {
+    pub async fn attend(&self, id: &ProjectId, replicas: &Replicas) -> anyhow::Result<Option<Duration>> {
         let Some(project) = self.store.project(id).await? else {
             self.clear_bench(id);
             return Ok(None);
         };
+        if !replicas.attends(&project) {
+            if matches!(project.lifecycle.state, ProjectState::Closed | ProjectState::Failed) {
+                self.clear_bench(id);
+            }
+            return Ok(None);
+        }
         self.expire_refusals(&project).await?;
         let hurry = project.saves.unpushed() && self.store.in_a_hurry(id).await?;
         let began_at = clock::now();
@@ -128,7 +138,9 @@ impl Pusher {
                 return self.report(&project, None).await.map(|()| None);
             }
         }
-        let trouble = self.push(&project).await.err().map(|failure| failure.trouble(&project, began_at));
+        let pushed = self.in_turn(id, async { self.push(&self.read(id).await?).await }).await;
+        let trouble = pushed.err().map(|failure| failure.trouble(&project, began_at));
+        METRICS.pushed(trouble.is_none());
         self.report(&project, trouble).await?;
         self.signals.changed(id);
         Ok(None)
@@ -160,31 +172,37 @@ impl Pusher {
 
     /// The project's repository as it is now, which is created or found if it has none.
     async fn remote(&self, project: &Project) -> Result<Remote, Failure> {
+        let forge = self.forges.of(project.saves.account.as_deref()).await??;
         let known = match project.saves.repository.clone() {
             Some(known) => known,
             None => {
                 let first = match &project.spec.source {
-                    Some(source) => self.forge.find(&source.full_name).await?,
-                    None => self.create_repository(project, 0).await?,
+                    Some(source) => forge.find(&source.full_name).await?,
+                    None => self.create_repository(&*forge, project, 0).await?,
                 };
                 self.record_repository(project, &first).await?;
                 first
             }
         };
-        let repository = self.forge.inspect(&known).await?;
+        let repository = forge.inspect(&known).await?;
         if repository != known {
             self.record_repository(project, &repository).await?;
         }
-        Ok(Remote { credential: self.forge.credential(&repository).await?, repository })
+        Ok(Remote { credential: forge.credential(&repository).await?, repository })
     }
 
     /// The one that the project has after this many moves.
-    async fn create_repository(&self, project: &Project, relocations: i64) -> Result<Repository, ForgeError> {
+    async fn create_repository(
+        &self,
+        forge: &dyn Forge,
+        project: &Project,
+        relocations: i64,
+    ) -> Result<Repository, ForgeError> {
         let (name, marker) = (
             naming::repository(project, relocations),
             naming::marker(self.store.installation(), &project.id),
         );
-        crash::step("creating a repository", self.forge.create(&name, &marker)).await
+        crash::step("creating a repository", forge.create(&name, &marker)).await
     }
 
     async fn record_repository(&self, project: &Project, repository: &Repository) -> anyhow::Result<()> {
@@ -209,6 +227,20 @@ impl Pusher {
     /// writer that never pauses would otherwise always outrun.
     pub fn gate(&self, project: &ProjectId) -> Arc<Mutex<()>> {
         self.desks().entry(project.clone()).or_default().gate.clone()
+    }
+
+    /// Runs `work` while no other replica pushes the project, as one may that attended to it before.
+    async fn in_turn<T>(&self, id: &ProjectId, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let turn = self.desks().entry(id.clone()).or_default().turn.clone();
+        let _turn = turn.lock().await;
+        while !self.store.begin_turn(id).await? {
+            tokio::time::sleep(TURN_PAUSE).await;
+        }
+        let outcome = work.await;
+        while self.store.end_turn(Some(id)).await.is_err() {
+            tokio::time::sleep(TURN_PAUSE).await;
+        }
+        outcome
     }
 
     /// Runs `work` alone with the project's cache, which is made if there is none.

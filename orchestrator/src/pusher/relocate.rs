@@ -10,7 +10,7 @@ use super::{
     chains::{self, Bench, CHAINS},
     remote::{self, Remote},
 };
-use crate::{clock, forge::Trouble, project::Project};
+use crate::{clock, forge::{Forge, Trouble}, project::Project};
 
 /// Where the cache keeps the tags that are to be copied.
 const TAGS: &str = "refs/moving/*";
@@ -20,16 +20,19 @@ const SETTLING_LIMIT: Duration = Duration::from_secs(20);
 const SETTLING_PAUSE: Duration = Duration::from_secs(2);
 
 impl Pusher {
-    /// Copies what can still be had of the old repository, which is left as it is. If that lacks the
+    /// Copies what can still be had of the old repository, which is left as it is, to the owner's
+    /// present account. If that lacks the
     /// project's checkpoints, the machine sends its present state instead.
     pub async fn relocate(&self, id: &ProjectId) -> Result<(), Fault> {
-        let outcome = self.at_bench(id, async |bench| self.relocate_at(bench, id).await).await;
+        let moving = self.at_bench(id, async |bench| self.relocate_at(bench, id).await);
+        let outcome = self.in_turn(id, moving).await;
         self.signals.changed(id);
         outcome.map_err(|failure| failure.fault(id))
     }
 
     async fn relocate_at(&self, bench: &mut Bench, id: &ProjectId) -> Result<(), Failure> {
         let (project, cache) = (self.read(id).await?, &bench.cache);
+        let account = self.forges.destination(&project.owner, project.saves.account.as_deref()).await??;
         let mut default = None;
         if project.saves.repository.is_some() {
             let read = async {
@@ -41,6 +44,7 @@ impl Pusher {
             match read.await {
                 Ok(name) => default = name,
                 Err(failure) if failure.is_missing() => {}
+                Err(Failure::Forge(error)) if error.trouble == Trouble::Disconnected => {}
                 // An outage must not cost the history, which the old repository may still have.
                 Err(failure) => return Err(failure),
             }
@@ -66,7 +70,7 @@ impl Pusher {
             }
         }
 
-        let new = self.next_remote(&project).await?;
+        let new = self.next_remote(&*self.forges.of(account.as_deref()).await??, &project).await?;
         // The first branch that a repository gets becomes its default.
         match copies.remove_entry(default.as_deref().unwrap_or(MAIN_BRANCH)) {
             Some((branch, commit)) => new.push(cache, &branch, &commit).await??,
@@ -80,21 +84,21 @@ impl Pusher {
         {
             new.exchange(cache, "push", &format!("{TAGS}:refs/tags/*")).await?;
         }
-        match self.store.relocate(id, &new.repository, resender, clock::now()).await? {
+        match self.store.relocate(id, account.as_deref(), &new.repository, resender, clock::now()).await? {
             true => Ok(()),
             false => Err(nothing_to_move()),
         }
     }
 
     /// Creates the repository to move to, and waits for the forge to show it.
-    async fn next_remote(&self, project: &Project) -> Result<Remote, Failure> {
+    async fn next_remote(&self, forge: &dyn Forge, project: &Project) -> Result<Remote, Failure> {
         let deadline = Instant::now() + SETTLING_LIMIT;
         loop {
             let attempt = async {
-                let created = self.create_repository(project, project.saves.relocations + 1).await?;
-                let repository = self.forge.inspect(&created).await?;
+                let created = self.create_repository(forge, project, project.saves.relocations + 1).await?;
+                let repository = forge.inspect(&created).await?;
                 remote::check_writable(&repository)?;
-                Ok::<_, Failure>(Remote { credential: self.forge.credential(&repository).await?, repository })
+                Ok::<_, Failure>(Remote { credential: forge.credential(&repository).await?, repository })
             };
             match attempt.await {
                 Err(failure) if failure.is_missing() && Instant::now() < deadline => {

@@ -17,7 +17,7 @@ use super::{
     remote::{self, Remote},
 };
 use crate::{
-    forge::{Repository, Trouble},
+    forge::{Forge, Repository, Trouble},
     project::Project,
     store::Adoption,
 };
@@ -30,8 +30,8 @@ const LISTING_LIMIT: Duration = Duration::from_secs(10);
 impl Pusher {
     /// Fails if the forge says that no project can start from there. A forge that does not answer is
     /// left for the project to wait for.
-    pub async fn vet(&self, source: &Source) -> Result<(), Fault> {
-        let found = self.forge.find(&source.full_name).await;
+    pub async fn vet(&self, forge: &dyn Forge, source: &Source) -> Result<(), Fault> {
+        let found = forge.find(&source.full_name).await;
         match found.and_then(|found| remote::check_writable(&found).map(|()| found)) {
             Err(error) if matches!(error.trouble, Trouble::Missing | Trouble::Public | Trouble::Archived) => {
                 Err(Fault::new(error.trouble.code(), error.detail))
@@ -39,7 +39,7 @@ impl Pusher {
             Err(_) => Ok(()),
             Ok(repository) => {
                 let Some(branch) = &source.branch else { return Ok(()) };
-                let Ok(Some(other)) = timeout(LISTING_LIMIT, self.in_the_way(repository, branch)).await
+                let Ok(Some(other)) = timeout(LISTING_LIMIT, self.in_the_way(forge, repository, branch)).await
                 else {
                     return Ok(());
                 };
@@ -54,8 +54,8 @@ impl Pusher {
     }
 
     /// A branch beside which `branch` cannot exist, if the forge names one.
-    async fn in_the_way(&self, repository: Repository, branch: &str) -> Option<String> {
-        let remote = Remote { credential: self.forge.credential(&repository).await.ok()?, repository };
+    async fn in_the_way(&self, forge: &dyn Forge, repository: Repository, branch: &str) -> Option<String> {
+        let remote = Remote { credential: forge.credential(&repository).await.ok()?, repository };
         let cache = Cache::create(&self.caches).await.ok()?;
         let question = ["ls-remote", "--heads", "--", &remote.repository.clone_url];
         let outcome = remote.git(&cache, &question).run(&[][..]).await.ok()?;

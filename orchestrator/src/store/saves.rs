@@ -28,8 +28,12 @@ impl Store {
     pub async fn record_trouble(&self, seen: &Project, trouble: Option<&PushTrouble>) -> anyhow::Result<()> {
         let update = sqlx::query("UPDATE saves SET trouble = $1 WHERE project_id = $2 AND relocations = $3");
         let trouble = trouble.map(serde_json::to_string).transpose()?;
-        update.bind(trouble).bind(seen.id.as_str()).bind(seen.saves.relocations).execute(&self.pool).await?;
-        Ok(())
+        let update = update.bind(trouble).bind(seen.id.as_str()).bind(seen.saves.relocations);
+        let mut transaction = self.pool.begin().await?;
+        let before = self.hold_saves(&mut transaction, &seen.id).await?;
+        update.execute(&mut *transaction).await?;
+        self.announce_saves(&mut transaction, before).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn record_refusals(
@@ -48,6 +52,7 @@ impl Store {
     pub async fn relocate(
         &self,
         project: &ProjectId,
+        account: Option<&str>,
         repository: &Repository,
         resender: Option<&MachineId>,
         now: Timestamp,
@@ -61,29 +66,35 @@ impl Store {
                 outbox::restart_chain(&mut transaction, project, chain, None, now).await?;
             }
         }
+        let before = self.hold_saves(&mut transaction, project).await?;
         sqlx::query(
-            "UPDATE saves SET repository = $1, relocations = relocations + 1, trouble = NULL, refusals = NULL
+            "UPDATE saves SET repository = $1, account = $3, relocations = relocations + 1, trouble = NULL, refusals = NULL
              WHERE project_id = $2",
         )
         .bind(serde_json::to_string(repository)?)
         .bind(project.as_str())
+        .bind(account.map(str::to_owned))
         .execute(&mut *transaction)
         .await?;
+        self.announce_saves(&mut transaction, before).await?;
         transaction.commit().await?;
         Ok(true)
     }
 
     /// Does nothing unless the project still waits for this very delivery.
     pub async fn record_delivery(&self, project: &ProjectId, delivery: &Delivery) -> anyhow::Result<()> {
+        let mut transaction = self.pool.begin().await?;
+        let before = self.hold_saves(&mut transaction, project).await?;
         sqlx::query(
             "UPDATE saves SET delivery = $1, owed = NULL, trouble = NULL WHERE project_id = $2 AND owed = $3",
         )
         .bind(serde_json::to_string(delivery)?)
         .bind(project.as_str())
         .bind(delivery.id)
-        .execute(&self.pool)
+        .execute(&mut *transaction)
         .await?;
-        Ok(())
+        self.announce_saves(&mut transaction, before).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// Does nothing unless the machine is the project's live one.

@@ -67,6 +67,12 @@ impl Api {
             "BERTH_FORGE_URL must be the API's address, which for github.com is https://api.github.com"
         );
         tokio::runtime::Handle::try_current().context("the GitHub forge needs a Tokio runtime")?;
+        // octocrab follows any redirect that reaches it, so one that leaves the origin must not.
+        let origin = url.origin();
+        let within_origin = Policy::custom(move |attempt| match attempt.url().origin() == origin {
+            true => attempt.stop(),
+            false => attempt.error("it redirects to another address, which Berth does not follow"),
+        });
         let octocrab = Octocrab::builder()
             // The default repeats a failed request at once, even a POST and even after a 429.
             .add_retry_config(RetryConfig::None)
@@ -74,8 +80,7 @@ impl Api {
             .add_header(header::ACCEPT, "application/vnd.github+json".into())
             .base_uri(&base)
             .map_err(|_| anyhow::anyhow!("BERTH_FORGE_URL is not a valid address"))?
-            // octocrab follows redirects itself, and drops the token when one leaves the origin.
-            .build_with_reqwest(rest::client(Policy::none())?)
+            .build_with_reqwest(rest::client(within_origin)?)
             .context("cannot set up the GitHub client")?;
         Ok(Self {
             base,

@@ -58,15 +58,22 @@ impl Token {
 }
 
 #[derive(Deserialize)]
-struct Installation {
+pub struct Installation {
     id: u64,
+    /// The user or organisation that it is on.
+    pub target_id: u64,
     permissions: HashMap<String, Value>,
-    suspended_at: Option<String>,
+    pub suspended_at: Option<String>,
 }
 
 impl Installation {
-    fn may_write(&self, permission: &str) -> bool {
+    pub fn may_write(&self, permission: &str) -> bool {
         self.permissions.get(permission).is_some_and(|level| level == "write")
+    }
+
+    pub fn warning(&self) -> Option<&'static str> {
+        (!self.may_write("workflows"))
+            .then_some("the App lacks the Workflows permission, so workflow files will be refused")
     }
 }
 
@@ -131,8 +138,7 @@ impl App {
             self.require(&installation, "administration")?;
         }
         self.require(&installation, "contents")?;
-        Ok((!installation.may_write("workflows"))
-            .then_some("the App lacks the Workflows permission, so workflow files will be refused"))
+        Ok(installation.warning())
     }
 
     async fn mint(&self, api: &Api, scope: Scope) -> Result<Token, ForgeError> {

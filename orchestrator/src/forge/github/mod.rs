@@ -2,6 +2,8 @@
 
 mod api;
 mod app;
+mod identity;
+mod oauth;
 
 use std::{
     collections::HashMap,
@@ -16,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
+pub use self::oauth::OAuth;
 use self::{
     api::{Api, Call},
     app::{App, Scope},

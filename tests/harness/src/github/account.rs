@@ -12,6 +12,7 @@ use super::{
     Exchange, Fault, Operation, Rules,
     auth::{AppToken, Caller, random_text},
     git,
+    oauth::People,
 };
 
 pub struct Account {
@@ -22,6 +23,7 @@ pub struct Account {
     pub personal_token: String,
     pub owner_token: String,
     pub app_tokens: HashMap<String, AppToken>,
+    pub people: People,
     pub repositories: BTreeMap<u64, Hosted>,
     /// From a former name, in lower case.
     pub redirects: HashMap<String, u64>,
@@ -67,6 +69,7 @@ impl Account {
             personal_token: format!("ghp_{}", random_text(36)),
             owner_token: format!("gho_{}", random_text(36)),
             app_tokens: HashMap::new(),
+            people: People::default(),
             repositories: BTreeMap::new(),
             redirects: HashMap::new(),
             // More than 32 bits can hold.
@@ -116,6 +119,7 @@ impl Account {
         let seen = match caller {
             Caller::Owner => true,
             Caller::User => settled && self.rules.scopes.contains(&"repo"),
+            Caller::Person(person) => settled && person.reaches(self, hosted.full_name.split('/').next()?),
             Caller::Installation(token) => settled && token.repositories.contains(&id),
             Caller::App => settled && hosted.full_name.starts_with(&format!("{}/", super::ORGANISATION)),
         };

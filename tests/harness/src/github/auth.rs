@@ -1,4 +1,4 @@
-//! Who is calling: the personal token, the App with a JWT, or one of its installation tokens.
+//! Who is calling: a user's token, the App with a JWT, or one of its installation tokens.
 
 use std::{
     sync::LazyLock,
@@ -16,7 +16,7 @@ use base64::{
 };
 use serde_json::Value;
 
-use super::{APP_ID, Rules, account::Account};
+use super::{APP_ID, Rules, account::Account, oauth::Person};
 
 static APP_KEY: LazyLock<KeyPair> =
     LazyLock::new(|| KeyPair::generate(KeySize::Rsa2048).expect("an RSA key"));
@@ -25,6 +25,7 @@ pub enum Caller {
     /// The test itself.
     Owner,
     User,
+    Person(Person),
     App,
     Installation(AppToken),
 }
@@ -47,6 +48,7 @@ impl Caller {
             Self::User => {
                 rules.scopes.contains(if permission == "workflows" { &"workflow" } else { &"repo" })
             }
+            Self::Person(person) => !person.through_app || rules.app_permissions.contains(&permission),
             Self::App => false,
             Self::Installation(token) => token.permissions.iter().any(|held| held == permission),
         }
@@ -75,6 +77,11 @@ pub fn identify(account: &Account, token: Option<&str>) -> Result<Caller, &'stat
     }
     if token == account.personal_token && !rules.token_revoked {
         return Ok(Caller::User);
+    }
+    if let Some(issued) = account.people.tokens.get(token)
+        && issued.expires.is_none_or(|end| Instant::now() < end)
+    {
+        return Ok(Caller::Person(issued.person.clone()));
     }
     if let Some(minted) = account.app_tokens.get(token)
         && (rules.app_token_lag..minted.life).contains(&minted.minted.elapsed())

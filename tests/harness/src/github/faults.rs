@@ -9,6 +9,10 @@ pub enum Operation {
     GetOrganisation,
     GetInstallation,
     MintToken,
+    ListInstallations,
+    /// The web flow's code, for a user's token.
+    ExchangeCode,
+    RefreshToken,
     GetRepository,
     GetRepositoryById,
     CreateRepository,
@@ -32,6 +36,8 @@ pub enum Fault {
     LoseReply,
     /// The work is done, and then a 502 is the answer, as when GitHub cuts a slow request off.
     TimeOut,
+    /// Nothing is done, and this status sends the client to [`Rules::elsewhere`].
+    Redirect(u16),
     /// A secondary rate limit, whose `status` is 403 or 429. `retry_after` is in seconds.
     SecondaryLimit { status: u16, retry_after: Option<u64> },
     /// The throttle on creating repositories, whose `status` is 403, 422 or 429.
@@ -50,6 +56,8 @@ pub struct Rules {
     pub hide_new_for: Duration,
     /// New repositories are public, whatever was asked.
     pub create_public: bool,
+    /// Another stand-in's address, which is then the one in clone URLs and redirects.
+    pub elsewhere: Option<String>,
 
     pub token_revoked: bool,
     /// The personal token's. Creating and pushing need `repo`; workflow files need `workflow`.
@@ -67,6 +75,12 @@ pub struct Rules {
     pub app_token_lag: Duration,
     /// How far GitHub's clock is behind the client's, when it checks a JWT.
     pub clock_behind: Duration,
+    /// For the App's user tokens that are issued from now on. `None` if the App has opted out of expiry.
+    pub user_token_life: Option<Duration>,
+    /// What is said of their refresh tokens.
+    pub refresh_token_life: Duration,
+    /// Who belongs to the organisation, for the tokens that are issued from now on.
+    pub members: Vec<&'static str>,
 
     /// Branches, such as `main`, to which every push is refused.
     pub protected_branches: Vec<String>,
@@ -87,6 +101,7 @@ impl Default for Rules {
             rate_limit_reset: SystemTime::now() + hour,
             hide_new_for: Duration::ZERO,
             create_public: false,
+            elsewhere: None,
             token_revoked: false,
             scopes: vec!["repo", "workflow"],
             fine_grained: false,
@@ -96,6 +111,9 @@ impl Default for Rules {
             app_token_life: hour,
             app_token_lag: Duration::ZERO,
             clock_behind: Duration::ZERO,
+            user_token_life: Some(8 * hour),
+            refresh_token_life: 184 * 24 * hour,
+            members: Vec::new(),
             protected_branches: Vec::new(),
             secret: None,
             file_size_limit: 100 << 20,

@@ -6,6 +6,7 @@ mod account;
 mod auth;
 mod faults;
 mod git;
+mod oauth;
 mod rest;
 mod server;
 mod shapes;
@@ -31,6 +32,8 @@ pub use self::{
 pub const USER: &str = "octocat";
 pub const ORGANISATION: &str = "acme";
 pub const APP_ID: u64 = 4242;
+pub const CLIENT_ID: &str = "Iv23liStandIn";
+pub const CLIENT_SECRET: &str = "the-stand-ins-client-secret";
 
 /// It has a thread of its own, so a test may block on git while it serves.
 pub struct GitHub {

@@ -24,7 +24,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn new(status: u16, body: Value) -> Self {
+    pub fn new(status: u16, body: Value) -> Self {
         Self { status, headers: Vec::new(), body }
     }
 
@@ -58,7 +58,7 @@ impl Reply {
         self
     }
 
-    fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
         self.headers.push((name, value.to_string()));
         self
     }
@@ -143,19 +143,32 @@ fn route(account: &mut Account, caller: &Caller, request: &Exchange) -> Reply {
     }
     let as_app = matches!(caller, Caller::Installation(_));
     let installed = account.rules.app_installed;
+    let person = if let Caller::Person(person) = caller { Some(person) } else { None };
+    let login = person.map_or(USER, |person| &person.login);
     match (request.operation, request.segments().as_slice()) {
         (Operation::GetUser | Operation::CreateRepository, ["user", ..]) if as_app => {
             Reply::error(403, "Resource not accessible by integration")
         }
-        (Operation::GetUser, _) => Reply::new(200, shapes::user(account)),
+        (Operation::GetUser, _) => Reply::new(200, shapes::user(account, login)),
+        (Operation::ListInstallations, _) => match person.filter(|person| person.through_app) {
+            Some(person) => {
+                let reached =
+                    [login, ORGANISATION].into_iter().filter(|owner| person.reaches(account, owner));
+                let all: Vec<_> = reached.map(|owner| shapes::installation(account, owner)).collect();
+                Reply::new(200, json!({ "total_count": all.len(), "installations": all }))
+            }
+            None => {
+                Reply::error(403, "You must authenticate with an access token authorized to a GitHub App")
+            }
+        },
         (Operation::GetOrganisation, [_, ORGANISATION]) => Reply::new(200, shapes::organisation(account)),
         (Operation::GetInstallation, [_, ORGANISATION, _]) if installed => {
-            Reply::new(200, shapes::installation(account))
+            Reply::new(200, shapes::installation(account, ORGANISATION))
         }
         (Operation::MintToken, [_, _, id, _]) if installed && id.parse() == Ok(INSTALLATION_ID) => {
             mint(account, &request.body)
         }
-        (Operation::CreateRepository, ["user", _]) => create(account, caller, USER, &request.body),
+        (Operation::CreateRepository, ["user", _]) => create(account, caller, login, &request.body),
         (Operation::CreateRepository, [_, ORGANISATION, _]) => {
             create(account, caller, ORGANISATION, &request.body)
         }
@@ -182,7 +195,8 @@ fn get(account: &Account, caller: &Caller, full_name: &str) -> Reply {
 }
 
 fn create(account: &mut Account, caller: &Caller, owner: &str, body: &Value) -> Reply {
-    if !caller.may_write(&account.rules, "administration") {
+    let outsider = matches!(caller, Caller::Person(person) if !person.reaches(account, owner));
+    if outsider || !caller.may_write(&account.rules, "administration") {
         return Reply::not_accessible(caller, "administration");
     }
     let name = mangle(body["name"].as_str().unwrap_or_default());

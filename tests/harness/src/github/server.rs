@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use super::{
     Fault, Operation,
     account::{Account, lock},
-    auth, git,
+    auth, git, oauth,
     rest::{self, Reply},
 };
 
@@ -105,6 +105,10 @@ async fn handle(State(account): State<Arc<Mutex<Account>>>, request: Request) ->
             Reply::error(502, "Server Error").send()
         }
         Some(Fault::ServerError(status)) => Reply::error(status, "Server Error").send(),
+        Some(Fault::Redirect(status)) => {
+            let elsewhere = lock(&account).rules.elsewhere.clone().expect("somewhere to redirect to");
+            Reply::error(status, "Moved").with("location", format!("{elsewhere}{}", request.path)).send()
+        }
         Some(Fault::SecondaryLimit { status, retry_after }) => {
             let message =
                 "You have exceeded a secondary rate limit. Please wait a few minutes before you try again.";
@@ -126,6 +130,9 @@ async fn perform(account: &Mutex<Account>, request: &Exchange, body: Bytes) -> (
     if request.is_git() {
         return (git::serve(account, request, body).await, Value::Null);
     }
+    if matches!(request.operation, Operation::ExchangeCode | Operation::RefreshToken) {
+        return oauth::serve(&mut lock(account), request, &body).send();
+    }
     rest::serve(&mut lock(account), request).send()
 }
 
@@ -134,6 +141,7 @@ fn operation(method: &Method, path: &str, body: &[u8]) -> Operation {
     match (method.as_str(), segments.as_slice()) {
         (method, ["api", "v3", route @ ..]) => match (method, route) {
             ("GET", ["user"]) => Operation::GetUser,
+            ("GET", ["user", "installations"]) => Operation::ListInstallations,
             ("GET", ["orgs", _]) => Operation::GetOrganisation,
             ("GET", ["orgs", _, "installation"]) => Operation::GetInstallation,
             ("POST", ["app", "installations", _, "access_tokens"]) => Operation::MintToken,
@@ -143,6 +151,12 @@ fn operation(method: &Method, path: &str, body: &[u8]) -> Operation {
             ("PUT", ["repos", _, _, "actions", "permissions"]) => Operation::SetActions,
             _ => Operation::Unknown,
         },
+        ("POST", ["login", "oauth", "access_token"]) => {
+            match String::from_utf8_lossy(body).contains("grant_type=refresh_token") {
+                true => Operation::RefreshToken,
+                false => Operation::ExchangeCode,
+            }
+        }
         ("GET", [_, _, "info", "refs"]) => Operation::Advertise,
         ("POST", [_, _, "git-upload-pack"]) => Operation::Fetch,
         // Before a large push, git tries its credential with an empty one.

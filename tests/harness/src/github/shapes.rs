@@ -13,7 +13,7 @@ const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 pub fn repository(account: &Account, hosted: &Hosted) -> Value {
     let (owner, name) = hosted.full_name.split_once('/').expect("a full name has an owner");
     let url = format!("{}/repos/{}", account.api_url(), hosted.full_name);
-    let page = format!("{}/{}", account.url, hosted.full_name);
+    let page = format!("{}/{}", account.rules.elsewhere.as_ref().unwrap_or(&account.url), hosted.full_name);
     let mut shape = json!({
         "id": hosted.id,
         "node_id": format!("R_{}", hosted.id),
@@ -49,8 +49,8 @@ pub fn repository(account: &Account, hosted: &Hosted) -> Value {
     shape
 }
 
-pub fn user(account: &Account) -> Value {
-    let mut shape = simple_user(account, USER);
+pub fn user(account: &Account, login: &str) -> Value {
+    let mut shape = simple_user(account, login);
     fill(&mut shape, "public", "user_view_type");
     fill(&mut shape, Value::Null, "bio blog company email hireable location name");
     fill(&mut shape, 0, "followers following public_gists public_repos");
@@ -70,14 +70,15 @@ pub fn organisation(account: &Account) -> Value {
     shape
 }
 
-pub fn installation(account: &Account) -> Value {
+pub fn installation(account: &Account, owner: &str) -> Value {
+    let (target, kind) = identity(owner);
     let mut shape = json!({
-        "id": INSTALLATION_ID,
+        "id": if owner == ORGANISATION { INSTALLATION_ID } else { target },
         "app_id": APP_ID,
         "app_slug": "berth",
-        "account": simple_user(account, ORGANISATION),
-        "target_id": 2,
-        "target_type": "Organization",
+        "account": simple_user(account, owner),
+        "target_id": target,
+        "target_type": kind,
         "repository_selection": "selected",
         "permissions": permissions(&account.rules.app_permissions),
         "events": [],
@@ -86,7 +87,7 @@ pub fn installation(account: &Account) -> Value {
     let url = format!("{}/app/installations/{INSTALLATION_ID}", account.api_url());
     link(&mut shape, &url, "access_tokens html repositories");
     // The description wants this account to be a user and an enterprise at once.
-    fill(&mut shape["account"], ORGANISATION, "name slug");
+    fill(&mut shape["account"], owner, "name slug");
     fill(&mut shape["account"], LONG_AGO, "created_at updated_at");
     fill(&mut shape, Value::Null, "single_file_name suspended_by");
     fill(&mut shape, LONG_AGO, "created_at updated_at");
@@ -99,7 +100,7 @@ pub fn permissions(writable: &[impl AsRef<str>]) -> Value {
 
 fn simple_user(account: &Account, login: &str) -> Value {
     let url = format!("{}/users/{login}", account.api_url());
-    let (id, kind) = if login == USER { (1, "User") } else { (2, "Organization") };
+    let (id, kind) = identity(login);
     let mut shape = json!({
         "login": login,
         "id": id,
@@ -112,6 +113,14 @@ fn simple_user(account: &Account, login: &str) -> Value {
     let links = "avatar events followers following gists html organizations received_events repos starred subscriptions";
     link(&mut shape, &url, links);
     shape
+}
+
+fn identity(login: &str) -> (u64, &'static str) {
+    match login {
+        USER => (1, "User"),
+        ORGANISATION => (2, "Organization"),
+        _ => (login.bytes().fold(3, |id, byte| (id * 131 + u64::from(byte)) % 1_000_000_007), "User"),
+    }
 }
 
 fn fill(shape: &mut Value, value: impl Into<Value>, fields: &str) {
