@@ -10,13 +10,14 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use nix::unistd::geteuid;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::random;
 
 const OPERATOR_KEY: &str = "operator.key";
+const REPLICA: &str = "replica";
 const ENCRYPTION_KEY: &str = "encryption.key";
 const SERVER_LOCK: &str = "server.lock";
 const CLIENTS_LOCK: &str = "clients.lock";
@@ -109,6 +110,11 @@ impl DataDir {
             );
         }
         self.generate(ENCRYPTION_KEY)
+    }
+
+    /// The name of this directory's server among the replicas, which lasts as long as its machines.
+    pub fn replica(&self) -> anyhow::Result<String> {
+        Ok(self.generate(REPLICA)?.expose_secret().chars().take(12).collect())
     }
 
     /// Of several processes that race to make a key, one wins and all use the winner's.

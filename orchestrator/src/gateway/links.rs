@@ -1,4 +1,4 @@
-//! The tunnels that this process holds, and the calls that it makes through them.
+//! The machines that are in touch with this replica or another, and the calls that are made to them.
 
 use std::{
     collections::HashMap,
@@ -12,10 +12,13 @@ use berth_protocol::{
 };
 use berth_tunnel::{Stream, Tunnel};
 use jiff::Timestamp;
-use tokio::fs::File;
+use tokio::{fs::File, sync::broadcast};
 
 use super::{bounded_fault, bounded_omissions, pace::Pace};
-use crate::clock;
+use crate::{
+    clock,
+    replicas::{News, Peer},
+};
 
 /// Whether a machine is in touch.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +47,7 @@ impl Contact {
 pub struct Links {
     slots: Mutex<HashMap<MachineId, Slot>>,
     began_at: Timestamp,
+    news: broadcast::Sender<News>,
 }
 
 /// It outlasts the machine's connections, so that reconnecting does not renew its pace.
@@ -52,11 +56,20 @@ struct Slot {
     connections: u64,
     tunnel: Option<Tunnel>,
     contact: Contact,
+    /// The other replicas that say they hold its tunnel. After a move that is two for a moment.
+    elsewhere: Vec<Elsewhere>,
+}
+
+struct Elsewhere {
+    peer: Arc<Peer>,
+    status: Arc<Status>,
+    /// Dialled at the first call.
+    relay: Option<Tunnel>,
 }
 
 impl Links {
-    pub fn new(now: Timestamp) -> Self {
-        Self { slots: Mutex::default(), began_at: now }
+    pub fn new(now: Timestamp, news: broadcast::Sender<News>) -> Self {
+        Self { slots: Mutex::default(), began_at: now, news }
     }
 
     /// When this process began to take tunnels.
@@ -65,17 +78,73 @@ impl Links {
     }
 
     pub fn contact(&self, machine: &MachineId) -> Contact {
-        self.slots()
-            .get(machine)
-            .map_or(Contact::Silent { since: self.began_at }, |slot| slot.contact.clone())
+        match self.slots().get(machine) {
+            Some(Slot { tunnel: None, elsewhere, .. }) if let Some(holder) = elsewhere.last() => {
+                Contact::Connected(holder.status.clone())
+            }
+            Some(slot) => slot.contact.clone(),
+            None => Contact::Silent { since: self.began_at },
+        }
     }
 
     /// Opens a stream to the machine's daemon, and says what it is for.
     pub async fn call(&self, machine: &MachineId, call: &ToDaemon) -> io::Result<Stream> {
-        let tunnel = self.slots().get(machine).and_then(|slot| slot.tunnel.clone());
-        let mut stream = tunnel.ok_or(io::ErrorKind::NotConnected)?.open().await?;
+        let mut stream = match self.own_tunnel(machine) {
+            Some(tunnel) => tunnel.open().await?,
+            None => self.open_elsewhere(machine).await?,
+        };
         stream.send(call).await?;
         Ok(stream)
+    }
+
+    async fn open_elsewhere(&self, machine: &MachineId) -> io::Result<Stream> {
+        let way = self.with_holder(machine, |holder| (holder.peer.clone(), holder.relay.clone()));
+        let (peer, relay) = way.ok_or(io::ErrorKind::NotConnected)?;
+        if let Some(relay) = relay
+            && let Ok(stream) = relay.open().await
+        {
+            return Ok(stream);
+        }
+        let relay = peer.relay(machine).await?;
+        self.with_holder(machine, |holder| {
+            if Arc::ptr_eq(&holder.peer, &peer) {
+                holder.relay = Some(relay.clone());
+            }
+        });
+        relay.open().await
+    }
+
+    fn with_holder<T>(&self, machine: &MachineId, work: impl FnOnce(&mut Elsewhere) -> T) -> Option<T> {
+        self.slots().get_mut(machine)?.elsewhere.last_mut().map(work)
+    }
+
+    /// The machine's tunnel, if this replica holds it.
+    pub fn own_tunnel(&self, machine: &MachineId) -> Option<Tunnel> {
+        self.slots().get(machine)?.tunnel.clone()
+    }
+
+    /// The machines whose tunnels this replica holds, for another that begins to follow its news.
+    pub fn contacts(&self) -> Vec<News> {
+        let slots = self.slots();
+        slots.iter().filter(|(_, slot)| slot.tunnel.is_some()).map(|(id, slot)| slot.news(id)).collect()
+    }
+
+    /// Another replica holds the machine's tunnel or, with no status, no longer does.
+    pub fn hear(&self, peer: &Arc<Peer>, machine: MachineId, status: Option<Status>) {
+        let mut slots = self.slots();
+        let Some(status) = status.map(Arc::new) else {
+            return slots.get_mut(&machine).map_or((), |slot| slot.lose(peer));
+        };
+        let elsewhere = &mut slots.entry(machine).or_insert_with(Slot::new).elsewhere;
+        match elsewhere.iter_mut().find(|holder| Arc::ptr_eq(&holder.peer, peer)) {
+            Some(holder) => holder.status = status,
+            None => elsewhere.push(Elsewhere { peer: peer.clone(), status, relay: None }),
+        }
+    }
+
+    /// Another replica has gone, or is out of reach.
+    pub fn lose(&self, peer: &Arc<Peer>) {
+        self.slots().values_mut().for_each(|slot| slot.lose(peer));
     }
 
     /// Has the daemon put all that is new into the outbox. See [`ToDaemon::Checkpoint`].
@@ -99,26 +168,48 @@ impl Links {
     pub fn forget(&self, machine: &MachineId) {
         if let Some(tunnel) = self.slots().remove(machine).and_then(|slot| slot.tunnel) {
             tunnel.close();
+            let _ = self.news.send(News::Contact { machine: machine.clone(), status: None });
         }
     }
 
     /// Makes this the machine's tunnel, and ends the one that it had.
     pub(super) fn attach(self: &Arc<Self>, machine: &MachineId, tunnel: Tunnel) -> Attachment {
-        let contact = Contact::Connected(Arc::default());
         let mut slots = self.slots();
-        let fresh = || Slot { pace: Arc::default(), connections: 0, tunnel: None, contact: contact.clone() };
-        let slot = slots.entry(machine.clone()).or_insert_with(fresh);
+        let slot = slots.entry(machine.clone()).or_insert_with(Slot::new);
         if let Some(earlier) = slot.tunnel.replace(tunnel) {
             earlier.close();
         }
         slot.connections += 1;
-        slot.contact = contact;
+        slot.contact = Contact::Connected(Arc::default());
+        let _ = self.news.send(slot.news(machine));
         let (pace, connection) = (slot.pace.clone(), slot.connections);
         Attachment { links: self.clone(), machine: machine.clone(), connection, pace }
     }
 
     fn slots(&self) -> MutexGuard<'_, HashMap<MachineId, Slot>> {
         self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Slot {
+    fn new() -> Self {
+        let contact = Contact::Silent { since: clock::now() };
+        Self { pace: Arc::default(), connections: 0, tunnel: None, contact, elsewhere: Vec::new() }
+    }
+
+    fn news(&self, machine: &MachineId) -> News {
+        let status = match &self.contact {
+            Contact::Connected(status) => Some(Box::new(Status::clone(status))),
+            Contact::Silent { .. } => None,
+        };
+        News::Contact { machine: machine.clone(), status }
+    }
+
+    fn lose(&mut self, peer: &Arc<Peer>) {
+        let lost = self.elsewhere.extract_if(.., |holder| Arc::ptr_eq(&holder.peer, peer)).count() > 0;
+        if lost && self.tunnel.is_none() {
+            self.contact = Contact::Silent { since: clock::now() };
+        }
     }
 }
 
@@ -156,6 +247,7 @@ impl Attachment {
             && slot.connections == self.connection
         {
             update(slot);
+            let _ = self.links.news.send(slot.news(&self.machine));
         }
     }
 }

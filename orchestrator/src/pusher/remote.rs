@@ -15,6 +15,8 @@ use crate::{
 /// Where the cache keeps the forge's branches.
 const MIRROR: &str = "refs/forge/";
 
+const PACKING_SECONDS: &str = "1200";
+
 /// The forge's branches, by name.
 pub type Branches = BTreeMap<String, CommitId>;
 
@@ -36,11 +38,20 @@ impl Remote {
         let (url, everything) = (&self.repository.clone_url, format!("+refs/heads/*:{MIRROR}*"));
         let fetch =
             ["fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--", url, &everything];
-        let outcome = self.git(cache, &fetch).run(&[][..]).await?;
-        if !outcome.status.success() {
-            return Err(classify(&outcome).into());
-        }
+        self.download(cache, &fetch).await?;
         Ok(cache.mirrored().await?)
+    }
+
+    /// A forge may say nothing for minutes while it packs a large repository, and would begin again with
+    /// each attempt. So one that falls silent, but still answers another question, gets more time.
+    pub async fn download(&self, cache: &Cache, fetch: &[&str]) -> Result<(), Failure> {
+        let mut outcome = self.git(cache, fetch).run(&[][..]).await?;
+        if outcome.stderr.contains("Operation too slow") {
+            self.default_branch(cache).await?;
+            outcome =
+                self.git(cache, fetch).config("http.lowSpeedTime", PACKING_SECONDS).run(&[][..]).await?;
+        }
+        if outcome.status.success() { Ok(()) } else { Err(classify(&outcome).into()) }
     }
 
     /// Runs `fetch` or `push` for refs that are not branches.

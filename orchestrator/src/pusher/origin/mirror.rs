@@ -53,7 +53,7 @@ impl Mirror {
         let mut fetch = vec!["fetch", "--quiet", "--prune", "--no-tags", "--no-write-fetch-head", "--", url];
         fetch.extend(["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]);
         fetch.extend(hidden.iter().map(String::as_str));
-        self.ask(remote, &fetch).await?;
+        remote.download(&self.cache, &fetch).await?;
         self.refreshes += 1;
 
         let known = match &self.head {
