@@ -53,7 +53,7 @@ impl Postgres {
         }
 
         let mut initdb = command(&programs.join("initdb"), directory.path());
-        initdb.args(["--pgdata=data", "--username=berth", "--pwfile=password", "--auth=scram-sha-256"]);
+        initdb.args(["--pgdata=data", "--username=berth", "--pwfile=password", "--auth=password"]);
         initdb.args(["--encoding=UTF8", "--no-locale", "--no-sync"]);
         let made = tokio::process::Command::from(initdb).output().await.expect("initdb runs");
         assert!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
