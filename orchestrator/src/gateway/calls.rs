@@ -13,6 +13,7 @@ use tokio::{task::JoinSet, time::timeout};
 use super::{Caller, Gateway};
 use crate::{
     clock, crash,
+    metrics::METRICS,
     store::{CHUNK_BYTES, Offer},
 };
 
@@ -69,6 +70,7 @@ impl Caller {
             let finish = store.finish_upload(&self.project, &self.machine, upload, entry, clock::now());
             offer = crash::step(format!("accepting an upload of {:?}", upload.chain), finish).await?;
             if upload.chain == Chain::Files {
+                METRICS.checkpointed(offer == Offer::Accepted);
                 store.touch(&self.project, clock::now()).await?;
             }
             signals.changed(&self.project);

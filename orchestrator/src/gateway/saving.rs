@@ -1,0 +1,26 @@
+//! Recording in the store whether a machine's checkpoints fail.
+
+use std::{convert::Infallible, time::Duration};
+
+use super::Caller;
+
+/// Reports are sampled, which bounds the events that a machine can cause by changing its mind.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+
+impl Caller {
+    pub(super) async fn watch_saving(&self) -> Infallible {
+        let mut recorded = None;
+        loop {
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+            let contact = self.gateway.links.contact(&self.machine);
+            let Some(status) = contact.ready() else { continue };
+            let failure = status.save_error.as_ref().map(|fault| fault.code.as_str());
+            // If the store is down, the next sample tries again.
+            if recorded != Some(failure.is_some())
+                && self.gateway.store.record_checkpointing(&self.project, failure).await.is_ok()
+            {
+                recorded = Some(failure.is_some());
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The figures of the whole installation, for the metrics. Closed projects are only counted, in an
+//! index, and destroyed machines are not read at all.
+
+use std::collections::BTreeMap;
+
+use berth_protocol::MachineId;
+use jiff::Timestamp;
+use sqlx::Row;
+
+use super::{
+    Store,
+    row::{Columns, present},
+};
+use crate::{lifecycle::Lifecycle, project::PushTrouble};
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// By state.
+    pub projects: BTreeMap<String, i64>,
+    pub live: Vec<LiveMachine>,
+    pub blank: Vec<MachineId>,
+    pub retired: i64,
+    /// The size that is in force among replicas. A server on its own has no need to record one.
+    pub pool_target: Option<i64>,
+    pub replicas: i64,
+    pub outbox_bytes: i64,
+    pub unpushed_since: Option<Timestamp>,
+    pub blocked_since: Option<Timestamp>,
+    /// How many projects cannot push, by the fault's code.
+    pub push_failing: BTreeMap<String, i64>,
+}
+
+#[derive(Debug)]
+pub struct LiveMachine {
+    pub id: MachineId,
+    /// When it began to hold work, if it has.
+    pub working_since: Option<Timestamp>,
+    /// Since when its project's checkpoints fail.
+    pub failing_since: Option<Timestamp>,
+}
+
+impl Store {
+    pub async fn census(&self) -> anyhow::Result<Census> {
+        let by_state = sqlx::query_as("SELECT state, count(*) FROM projects GROUP BY state");
+        let projects: Vec<(String, i64)> = by_state.fetch_all(&self.pool).await?;
+        let sums = sqlx::query(
+            "SELECT (SELECT count(*) FROM machines WHERE state = 'retired') AS retired,
+                    (SELECT count(*) FROM replicas) AS replicas,
+                    (SELECT size FROM pool_wishes WHERE replica IN (SELECT id FROM replicas)
+                     ORDER BY since, replica LIMIT 1) AS pool_target,
+                    (SELECT CAST(COALESCE(sum(bytes), 0) AS BIGINT) FROM outbox) AS outbox_bytes,
+                    (SELECT min(created_at) FROM outbox WHERE position IS NOT NULL) AS unpushed_since",
+        );
+        let sums = sums.fetch_one(&self.pool).await?;
+        let blank =
+            sqlx::query("SELECT id FROM machines WHERE state = 'blank'").fetch_all(&self.pool).await?;
+        let mut census = Census {
+            projects: projects.into_iter().collect(),
+            blank: blank.iter().map(|row| present(row.parsed("id"))).collect::<anyhow::Result<_>>()?,
+            retired: sums.try_get("retired")?,
+            pool_target: sums.try_get("pool_target")?,
+            // The one server of a SQLite store is not listed.
+            replicas: sums.try_get::<i64, _>("replicas")?.max(1),
+            outbox_bytes: sums.try_get("outbox_bytes")?,
+            unpushed_since: sums.time("unpushed_since")?,
+            ..Census::default()
+        };
+
+        let troubles = sqlx::query("SELECT trouble FROM saves WHERE trouble IS NOT NULL");
+        for row in troubles.fetch_all(&self.pool).await? {
+            let trouble: PushTrouble = present(row.json("trouble"))?;
+            *census.push_failing.entry(trouble.fault.code).or_default() += 1;
+        }
+        // A blocked close is `closing` during each of its further attempts.
+        let closes = sqlx::query("SELECT lifecycle FROM projects WHERE state IN ('closing', 'blocked')");
+        for row in closes.fetch_all(&self.pool).await? {
+            let lifecycle: Lifecycle = present(row.json("lifecycle"))?;
+            let blocked =
+                lifecycle.close.filter(|close| close.release.is_none()).and_then(|close| close.blocked);
+            census.blocked_since =
+                blocked.map(|blocked| blocked.first_at).into_iter().chain(census.blocked_since).min();
+        }
+        let live = sqlx::query(
+            "SELECT m.id, m.started_at, f.since FROM machines m
+             LEFT JOIN failing_checkpoints f ON f.project_id = m.project_id WHERE m.state = 'live'",
+        );
+        for row in live.fetch_all(&self.pool).await? {
+            census.live.push(LiveMachine {
+                id: present(row.parsed("id"))?,
+                working_since: row.time("started_at")?,
+                failing_since: row.time("since")?,
+            });
+        }
+        Ok(census)
+    }
+
+    /// Whether the machine began in the warm pool.
+    pub async fn was_blank(&self, machine: &MachineId) -> anyhow::Result<bool> {
+        let select = sqlx::query("SELECT id FROM machines WHERE id = $1 AND fingerprint IS NOT NULL");
+        Ok(select.bind(machine.as_str()).fetch_optional(&self.pool).await?.is_some())
+    }
+}
