@@ -127,9 +127,10 @@ load_images() {
 # An OCI layout keeps the layers between runs, and containerd is sent only those that it lacks.
 load_missing_layers() {
   local layout=$target/oci/${1//[\/:]/-} manifest blobs present
-  mkdir -p "$layout"
+  mkdir -p "$layout/blobs/sha256"
   rm -f "$layout/index.json"
-  as_root buildah push --quiet --disable-compression "$1" "oci:$layout:$1"
+  seed_layout "$1" "$layout"
+  as_root buildah push --quiet "$1" "oci:$layout:$1"
   ((EUID == 0)) || as_root chown --recursive "$EUID" "$layout"
   manifest=$(jq --raw-output '.manifests[0].digest' "$layout/index.json")
   blobs=$(echo "$manifest" && jq --raw-output '.config.digest, .layers[].digest' "$layout/blobs/${manifest/://}")
@@ -140,4 +141,19 @@ load_missing_layers() {
   comm -23 <(echo "$blobs") <(echo "$present") | sed 's|^|blobs/sha256/|' |
     tar --create --directory "$layout" oci-layout index.json --files-from - |
     as_root "$one_node" load /dev/stdin >/dev/null
+}
+
+# seed_layout IMAGE LAYOUT
+# On every push buildah compresses each layer that the layout lacks in its plain form. That is quick
+# only for the last one, which holds Berth's programs.
+seed_layout() {
+  local layers layer
+  layers=$(as_root buildah inspect --type image "$1" | jq --raw-output '.OCIv1.rootfs.diff_ids[:-1][]')
+  for layer in $layers; do
+    [[ ! -e $2/blobs/${layer/://} ]] || continue
+    as_root buildah push --quiet --disable-compression "$1" "dir:$2.plain"
+    as_root find "$2.plain" -name '[0-9a-f]*' -type f -exec mv --target-directory "$2/blobs/sha256" {} +
+    as_root rm -r "$2.plain"
+    return
+  done
 }

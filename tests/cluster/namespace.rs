@@ -90,6 +90,12 @@ impl Namespace {
         self.kubectl(&["exec", &pod_name(machine), "--", "bash", "-ec", script]);
     }
 
+    /// What the daemons have printed so far.
+    pub fn logs(&self) -> String {
+        let output = self.try_kubectl(&["logs", "--selector=berth/machine", "--tail=-1"], "");
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
     /// What `kubectl drain` does to each Pod of a node.
     pub fn evict(&self, machine: &MachineId) {
         let (namespace, name) = (&self.name, pod_name(machine));
@@ -164,7 +170,7 @@ pub fn host() -> IpAddr {
     setting("BERTH_TEST_HOST").parse().expect("BERTH_TEST_HOST is an IP address")
 }
 
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| {
         panic!("{name} is not set. These tests need a cluster: run them with `./dev test --cluster`.")
     })

@@ -158,6 +158,75 @@ async fn a_machine_is_unknown_during_an_outage_and_a_deletion_in_it_is_noticed_a
     assert_eq!(bench.runtime.observe(&bench.machine).await, Observed::Gone);
 }
 
+#[tokio::test]
+async fn a_pod_has_the_operators_options_tells_what_it_ran_and_is_protected_once_claimed() {
+    const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    let options = json!({
+        "labels": {"team": "a"},
+        "annotations": {"note": "b"},
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "tolerations": [{"key": "agents", "operator": "Exists"}],
+        "imagePullSecrets": [{"name": "registry"}],
+    });
+    let bench =
+        Bench::new(|settings| settings.options = serde_json::from_value(options.clone()).unwrap()).await;
+    bench.create().await.unwrap();
+    bench.until(Observed::Up).await;
+    let pod = bench.namespace.pod(&bench.machine);
+    assert_eq!([&pod["metadata"]["labels"]["team"], &pod["metadata"]["annotations"]["note"]], ["a", "b"]);
+    assert_eq!(pod["spec"]["tolerations"][0], options["tolerations"][0]);
+    assert_eq!(pod["spec"]["imagePullSecrets"], options["imagePullSecrets"]);
+    assert_eq!(pod["metadata"]["annotations"][SAFE_TO_EVICT], "true");
+
+    for _ in 0..2 {
+        bench.runtime.claim(&bench.machine).await.unwrap();
+    }
+    let annotations = bench.namespace.pod(&bench.machine)["metadata"]["annotations"].take();
+    assert_eq!([&annotations[SAFE_TO_EVICT], &annotations["karpenter.sh/do-not-disrupt"]], ["false", "true"]);
+
+    let found = bench.runtime.describe(&bench.machine).await.unwrap();
+    assert_eq!(
+        (found.pod, found.node.as_deref()),
+        (Some(pod_name(&bench.machine)), pod["spec"]["nodeName"].as_str())
+    );
+    let digest = found.digest.unwrap();
+    assert!(digest.starts_with("sha256:") && digest.len() == 71, "{digest}");
+    assert_eq!(found.last_termination, None);
+}
+
+#[tokio::test]
+async fn a_runtime_class_that_does_not_exist_is_refused_by_name() {
+    let bench =
+        Bench::new(|settings| settings.options.runtime_class_name = Some("no-such-sandbox".into())).await;
+    let fault = bench.refusal().await;
+    assert!(fault.code == "machine_refused" && fault.detail.contains("no-such-sandbox"), "{fault}");
+}
+
+#[tokio::test]
+async fn a_daemon_image_that_cannot_be_pulled_is_stuck_and_names_its_setting() {
+    let bench = Bench::new(|settings| settings.daemon_image = Some(UNPULLABLE_IMAGE.into())).await;
+    let fault = bench.create_until_stuck().await;
+    assert!(
+        fault.detail.contains(UNPULLABLE_IMAGE) && fault.detail.contains("BERTH_DAEMON_IMAGE"),
+        "{fault}"
+    );
+    assert_eq!(bench.runtime.logs(&bench.machine).await.unwrap(), "");
+}
+
+#[tokio::test]
+async fn a_daemon_that_finds_no_git_says_so_and_its_end_is_described() {
+    let path = json!([{"name": "PATH", "value": "/usr/local/bin"}]);
+    let bench = Bench::new(|settings| settings.options.env = serde_json::from_value(path).unwrap()).await;
+    bench.create().await.unwrap();
+    wait::until("the reason", async || match bench.runtime.observe(&bench.machine).await {
+        Observed::Pending(fault) => fault.filter(|fault| fault.detail.contains("no git on PATH")),
+        _ => None,
+    })
+    .await;
+    let ended = bench.runtime.describe(&bench.machine).await.unwrap().last_termination.unwrap();
+    assert!(ended.starts_with("Error (status 1) at 20"), "{ended}");
+}
+
 /// A runtime in a namespace of its own, and one machine's id.
 struct Bench {
     runtime: Kubernetes,

@@ -32,6 +32,7 @@ macro_rules! cases {
 cases!(
     a_machine_dials_with_its_own_key_and_is_gone_once_destroyed,
     creating_and_destroying_can_be_repeated,
+    a_machine_has_a_log_until_it_is_gone_and_a_fingerprint_follows_the_shape,
     a_machine_that_was_never_made_is_gone_and_cannot_be_restarted,
     the_next_orchestrator_adopts_a_running_machine,
     another_installation_neither_sees_nor_destroys_a_machine,
@@ -127,7 +128,7 @@ async fn a_machine_has_the_hosts_tools_and_nothing_else_of_it() {
         host.written(&machine, "seen").await.lines().collect::<Vec<_>>(),
         [
             "1 agent 1000 berth agent berth key tunnel.sock",
-            "BERTH_GATEWAY_URL BERTH_MACHINE_ID HOME LANG PATH",
+            "BERTH_DISK_QUOTA BERTH_GATEWAY_URL BERTH_MACHINE_ID HOME LANG PATH",
             // The last is the directory that `ls` is reading.
             "0 1 2 3",
             "writes /workspace",

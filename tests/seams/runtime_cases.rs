@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_harness::wait;
-use berth_orchestrator::runtime::{Observed, Runtime, Wiring};
+use berth_orchestrator::runtime::{Description, Observed, Runtime, Shape, Wiring};
 use berth_protocol::{MachineId, tunnel::Hello};
 use tokio::{
     net::{TcpListener, UnixStream},
@@ -49,6 +49,23 @@ pub async fn creating_and_destroying_can_be_repeated(site: &impl Site) {
         orchestrator.runtime.destroy(&machine).await.unwrap();
         assert_eq!(orchestrator.runtime.list().await.unwrap(), []);
     }
+}
+
+pub async fn a_machine_has_a_log_until_it_is_gone_and_a_fingerprint_follows_the_shape(site: &impl Site) {
+    let orchestrator = Orchestrator::start(site, INSTALLATION).await;
+    let (machine, runtime) = (orchestrator.create().await, &orchestrator.runtime);
+    wait::until("the daemon's first line", async || {
+        runtime.logs(&machine).await.ok()?.contains(machine.as_str()).then_some(())
+    })
+    .await;
+    runtime.destroy(&machine).await.unwrap();
+    assert_eq!(runtime.logs(&machine).await.unwrap(), "");
+    orchestrator.sees(&machine, Observed::Gone).await;
+    assert_eq!(runtime.describe(&machine).await.unwrap(), Description::default());
+
+    let (shape, next) = (runtime.default_shape(), Orchestrator::start(site, INSTALLATION).await);
+    assert_eq!(runtime.fingerprint(&shape), next.runtime.fingerprint(&shape));
+    assert_ne!(runtime.fingerprint(&shape), runtime.fingerprint(&Shape { disk: 2 * shape.disk, ..shape }));
 }
 
 pub async fn a_machine_that_was_never_made_is_gone_and_cannot_be_restarted(site: &impl Site) {

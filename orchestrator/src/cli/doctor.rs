@@ -64,6 +64,13 @@ async fn runtime(config: &Config) -> Vec<Finding> {
         );
         findings.push(Finding { name: "gateway", verdict: Verdict::Warning, detail });
     }
+    if let Some(tls) = &config.gateway_tls {
+        findings.push(finding("gateway TLS", tls.examine().await));
+    } else if cluster.gateway_url.starts_with("ws://") {
+        let detail =
+            "machines' keys and files cross the network in the clear; set BERTH_GATEWAY_TLS_CERT".into();
+        findings.push(Finding { name: "gateway TLS", verdict: Verdict::Warning, detail });
+    }
     findings
 }
 

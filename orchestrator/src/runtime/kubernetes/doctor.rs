@@ -1,4 +1,4 @@
-//! What `berth doctor` checks about a cluster. Nothing here changes it.
+//! What `berth doctor` checks about a cluster. Only the test of its network changes it, and not for long.
 
 use berth_protocol::MachineId;
 use futures::future::try_join_all;
@@ -14,6 +14,7 @@ use kube::{
 
 use super::{
     manifest::{self, Installation},
+    probe::{self, Isolation},
     request::{Failure, optional, send},
 };
 use crate::{
@@ -22,12 +23,13 @@ use crate::{
 };
 
 /// All that the runtime asks of the API server.
-const RIGHTS: [(&str, &[&str]); 2] = [
-    ("pods", &["create", "delete", "get", "list", "watch"]),
+const RIGHTS: [(&str, &[&str]); 3] = [
+    ("pods", &["create", "delete", "get", "list", "patch", "watch"]),
+    ("pods/log", &["get"]),
     ("secrets", &["create", "delete", "get", "list"]),
 ];
 const ENFORCE_LABEL: &str = "pod-security.kubernetes.io/enforce";
-const MANIFEST: &str = "deploy/machines.yaml from Berth's source";
+const MANIFEST: &str = "Berth's Helm chart or deploy/machines.yaml";
 
 type Outcome = (Verdict, String);
 
@@ -60,7 +62,13 @@ pub async fn examine(settings: &KubernetesRuntime) -> Vec<Finding> {
     if may_create {
         findings.push(finding("admission", admission(&client, settings).await));
     }
-    findings.push(finding("network policy", network_policy(&client, name).await));
+    findings.push(finding("kernel", kernel(settings)));
+    let policies = network_policy(&client, name).await;
+    let has_policies = policies.0 == Verdict::Ok;
+    findings.push(finding("network policy", policies));
+    if may_create && has_policies {
+        findings.push(finding("isolation", isolation(&client, settings).await));
+    }
     findings
 }
 
@@ -110,10 +118,12 @@ async fn rights(client: &Client, namespace: &str) -> Outcome {
 }
 
 async fn may(client: &Client, namespace: &str, verb: &str, resource: &str) -> Result<bool, Failure> {
+    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let attributes = ResourceAttributes {
         namespace: Some(namespace.into()),
         verb: Some(verb.into()),
         resource: Some(resource.into()),
+        subresource: Some(subresource.into()),
         ..ResourceAttributes::default()
     };
     let review = SelfSubjectAccessReview {
@@ -152,12 +162,46 @@ async fn network_policy(client: &Client, namespace: &str) -> Outcome {
         ),
         Ok(policies) => {
             let names = policies.iter().map(ResourceExt::name_any).collect::<Vec<_>>().join(", ");
-            (
-                Verdict::Ok,
-                format!("{namespace} has {names}. Only a network plugin that enforces them isolates."),
-            )
+            (Verdict::Ok, format!("{namespace} has {names}."))
         }
         Err(failure) => unchecked(&failure, "list the NetworkPolicies", namespace),
+    }
+}
+
+async fn isolation(client: &Client, settings: &KubernetesRuntime) -> Outcome {
+    match probe::isolation(client, settings).await {
+        Ok(Isolation::Enforced) => (
+            Verdict::Ok,
+            "NetworkPolicy is enforced: one Pod reached another only while a policy allowed it.".into(),
+        ),
+        Ok(Isolation::Open) => (
+            Verdict::Warning,
+            "Machines can reach each other: the network plugin ignores NetworkPolicy, or a policy admits \
+             them. Before you run strangers' code, use a plugin that enforces it, such as Calico or Cilium, \
+             and check the namespace's policies."
+                .into(),
+        ),
+        Err(cause) => {
+            let cause = cause.trim_end_matches('.');
+            (Verdict::Warning, format!("Cannot tell whether NetworkPolicy is enforced: {cause}."))
+        }
+    }
+}
+
+/// What a RuntimeClass really runs is beyond the API server's knowledge.
+fn kernel(settings: &KubernetesRuntime) -> Outcome {
+    match &settings.options.runtime_class_name {
+        Some(class) => (
+            Verdict::Ok,
+            format!("Machines use the RuntimeClass {class}, and have a kernel of their own if it is a sandbox."),
+        ),
+        None => (
+            Verdict::Warning,
+            "Machines have no RuntimeClass, so unless the nodes' default is a sandbox they share their \
+             node's kernel, and a flaw in it exposes their neighbours. For strangers' code, install gVisor or \
+             Kata Containers and name its class as runtimeClassName in BERTH_POD_OPTIONS."
+                .into(),
+        ),
     }
 }
 

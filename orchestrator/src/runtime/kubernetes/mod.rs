@@ -4,6 +4,7 @@ mod cache;
 mod doctor;
 mod logs;
 mod manifest;
+mod probe;
 mod request;
 mod status;
 #[cfg(test)]

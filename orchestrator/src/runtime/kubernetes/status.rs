@@ -284,6 +284,22 @@ mod tests {
     }
 
     #[test]
+    fn an_installer_that_cannot_start_blames_the_daemons_image() {
+        let with_installer = |state: Value| {
+            let mut status = with_container(json!({"waiting": {"reason": "PodInitializing"}}), json!({}));
+            status["initContainerStatuses"] = json!([{"name": INSTALLER, "state": state}]);
+            status
+        };
+        for (reason, expected) in
+            [("ErrImagePull", "Stuck image_unavailable"), ("RunContainerError", "Stuck image_unusable")]
+        {
+            let detail = check(None, with_installer(json!({"waiting": {"reason": reason}})), expected);
+            assert!(detail.contains("BERTH_DAEMON_IMAGE") && !detail.contains("PATH"), "{detail}");
+        }
+        check(None, with_installer(json!({"terminated": {"exitCode": 0}})), "Pending(None)");
+    }
+
+    #[test]
     fn a_pod_without_a_node_says_why() {
         check(None, json!({"phase": "Pending"}), "Pending(None)");
         let condition =
