@@ -1,4 +1,5 @@
 # What an installation on PostgreSQL stands on. The test replaces IMAGE.
+# A Pod that requested no CPU would get next to none on a busy node.
 apiVersion: v1
 kind: Pod
 metadata: {name: postgres, labels: {app: postgres}}
@@ -8,6 +9,7 @@ spec:
   containers:
     - name: postgres
       image: IMAGE
+      resources: {requests: {cpu: 50m}}
       command: [sh, -c, "pg_ctl start --timeout 120 --log log && touch started && exec sleep infinity"]
       startupProbe: {exec: {command: [test, -e, started]}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 120}
 ---
@@ -25,6 +27,7 @@ spec:
   containers:
     - name: gitea
       image: IMAGE
+      resources: {requests: {cpu: 50m}}
       command: [gitea, web]
       startupProbe: {tcpSocket: {port: 3000}, periodSeconds: 1, failureThreshold: 120}
 ---
@@ -44,6 +47,7 @@ spec:
   containers:
     - name: socat
       image: IMAGE
+      resources: {requests: {cpu: 50m}}
       command: [socat, "TCP-LISTEN:7420,fork,reuseaddr,nodelay,backlog=128", "TCP:berth:7420,nodelay"]
 ---
 apiVersion: v1

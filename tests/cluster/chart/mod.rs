@@ -1,0 +1,9 @@
+//! The Helm chart: what it renders, and Berth as it installs it.
+
+mod backing;
+mod network;
+mod production;
+mod release;
+mod rendered;
+mod trial;
+mod writers;

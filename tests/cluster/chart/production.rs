@@ -1,0 +1,184 @@
+//! Two replicas, PostgreSQL and Gitea, all in the cluster. One story, since an installation takes long to make.
+
+use std::time::{Duration, Instant};
+
+use berth_client::{Client, CloseProject, CreateProject, ExecRequest, ProjectState};
+use berth_harness::{checkout::Checkout, patient::Patient, scenarios::machine, user::SETTLED, wait};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    backing::{self, Backing},
+    network::Network,
+    release::{Release, life, run, text},
+    writers::Writers,
+};
+use crate::namespace::pod_name;
+
+const OUTAGE: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn twenty_confined_projects_write_through_a_kill_an_upgrade_and_a_database_outage() {
+    let began = Instant::now();
+    let done = |what: &str| eprintln!("{:>4} s  {what}", began.elapsed().as_secs());
+    let release = Release::prepare().await;
+    let mut backing = Backing::start(&release).await;
+    // A machine requests no more than its limit, and all must fit on two cores.
+    backing.values["machines"] = json!({"cpu": "50m", "poolSize": 1});
+    backing.values["settings"] = json!({"push_interval": "20s"});
+    release.install(&backing.values).await;
+    assert_eq!(release.replicas().await.len(), 2);
+    let key = r#"--output=go-template={{index .data "operator-key" | base64decode}}"#;
+    let key = release.kubectl(&["get", "secret", "berth-keys", key]).await;
+    let api = Patient(Client::new(&backing.url, &key).unwrap());
+    wait::until("the API to answer", async || api.0.ready().await.ok()).await;
+    done("installed");
+
+    tokio::join!(main_job(&release, &api.0, &backing), release.helm(&["test", "berth", "--timeout=4m"]));
+    done("the main job, and helm test");
+    let mut writers = Writers::start(&release, &api, 20).await;
+    done("20 projects write");
+
+    let network = Network::between(&release, &writers.pod(0), &writers.pod(1)).await;
+    tokio::join!(
+        network.until_only_the_gateway_answers(),
+        metrics_cover_the_alerts_and_the_dashboard(&release)
+    );
+    kill_a_replica(&release).await;
+    tokio::join!(writers.go_on("the kill"), async {
+        release.kubectl(&["rollout", "status", "deploy/berth", "--timeout=4m"]).await;
+        network.lift_the_policies().await;
+    });
+    done("a replica killed, and the policies lifted");
+
+    upgrade(&release, &backing.url).await;
+    writers.go_on("the upgrade").await;
+    done("upgraded");
+
+    let replicas = lives(&release).await;
+    backing::stop_database(&release).await;
+    tokio::join!(sleep(OUTAGE), async {
+        wait::until("every replica to be unready", async || {
+            release.get(&["deploy/berth"]).await["status"]["readyReplicas"].is_null().then_some(())
+        })
+        .await;
+        network.until_only_the_gateway_answers().await;
+    });
+    backing::start_database(&release).await;
+    writers.go_on("the outage").await;
+    assert_eq!(lives(&release).await, replicas, "the outage restarted a replica");
+    done("the database is back");
+
+    writers.close_with_nothing_lost(&backing.git_env).await;
+    done("closed");
+}
+
+/// Nothing here is tried twice.
+async fn main_job(release: &Release, api: &Client, backing: &Backing) {
+    let open = async || {
+        let project = api.create(&CreateProject::new("main-job"), SETTLED).await.unwrap();
+        assert_eq!(project.state, ProjectState::Running, "{:?}", project.reason);
+        project
+    };
+    let first = open().await;
+    let bash = async |script: &str| {
+        let result = api.exec(&first.id, &ExecRequest::new(["bash", "-ec", script])).await.unwrap();
+        assert_eq!(result.exit_code, 0, "{result:?}");
+        result.stdout
+    };
+    bash("echo one > one.txt").await;
+    wait::until("the edit to be pushed with no call from anyone", async || {
+        let project = api.get(&first.id).await.unwrap();
+        project.saved.pushed.as_ref()?;
+        Checkout::try_clone(&project, Some("berth/autosave"), &backing.git_env).unwrap().read("one.txt")
+    })
+    .await;
+    bash("echo two > two.txt").await;
+
+    let closed = api.close(&first.id, &CloseProject::default(), SETTLED).await.unwrap();
+    assert_eq!(closed.state, ProjectState::Closed, "{:?}", closed.reason);
+    assert_eq!(Checkout::of_receipt(&closed, &backing.git_env).bash("cat one.txt two.txt"), "one\ntwo\n");
+    assert!(Checkout::try_clone(&closed, None, &as_a_stranger(backing)).is_err(), "a stranger can clone it");
+    let left =
+        release.kubectl(&["--namespace", &release.machines, "get", "pods,secrets", "--output=name"]).await;
+    assert!(!left.contains(&pod_name(machine(&first))), "{left}");
+
+    assert_ne!(machine(&open().await), machine(&first));
+    assert_eq!(bash("cat one.txt two.txt; git status --short").await, "one\ntwo\n");
+    let closed = api.close(&first.id, &CloseProject::default(), SETTLED).await.unwrap();
+    assert_eq!(closed.state, ProjectState::Closed, "{:?}", closed.reason);
+}
+
+/// With the way to Gitea, and without its token.
+fn as_a_stranger(backing: &Backing) -> Vec<(String, String)> {
+    [&backing.git_env[..], &[("GIT_CONFIG_VALUE_0".into(), String::new())]].concat()
+}
+
+/// SIGKILL, and then its Pod goes too, with its address and its files.
+async fn kill_a_replica(release: &Release) {
+    const KILL: &str =
+        r#"IFS= read -r line < "$BERTH_DATA_DIR/server.json"; pid=${line#*\"pid\":}; kill -9 "${pid%%,*}""#;
+    let replicas = release.replicas().await;
+    let name = text(&replicas[0]["metadata"]["name"]);
+    // The shell may go down with its container before it has answered.
+    run("kubectl", &["--namespace", &release.namespace, "exec", name, "--", "sh", "-c", KILL], "").await;
+    wait::until("the replica to die of SIGKILL", async || {
+        let pod = release.get(&["pod", name]).await;
+        let status = &pod["status"]["containerStatuses"][0];
+        ["state", "lastState"].iter().any(|when| status[when]["terminated"]["exitCode"] == 137).then_some(())
+    })
+    .await;
+    release.kubectl(&["delete", "pod", name, "--now"]).await;
+}
+
+/// Replaces every replica, while a caller who never tries twice gets every answer.
+async fn upgrade(release: &Release, url: &str) {
+    let (generated, before) = (release.generated().await, lives(release).await);
+    let caller = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+    let calls = async {
+        loop {
+            let answer = caller.get(format!("{url}/readyz")).send().await;
+            answer.and_then(reqwest::Response::error_for_status).expect("an answer during the upgrade");
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let replace = async {
+        release.upgrade("settings.idle_timeout=1h").await;
+        let old: Vec<_> = before.iter().map(|pod| format!("pod/{}", text(&pod[0]))).collect();
+        let mut gone = vec!["wait", "--for=delete", "--timeout=2m"];
+        gone.extend(old.iter().map(String::as_str));
+        release.kubectl(&gone).await;
+    };
+    tokio::select! {
+        () = calls => {}
+        () = replace => {}
+    }
+    assert_eq!(release.replicas().await.len(), 2);
+    assert!(release.generated().await == generated, "the upgrade changed a key or the certificate");
+}
+
+async fn metrics_cover_the_alerts_and_the_dashboard(release: &Release) {
+    /// These have no series until a push fails or a webhook is sent.
+    const UNSEEN: [&str; 2] = ["berth_projects_push_failing", "berth_webhook_deliveries_total"];
+    let mut served = String::new();
+    for pod in release.replicas().await {
+        let (namespace, name) = (&release.namespace, text(&pod["metadata"]["name"]));
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:7424/proxy/metrics");
+        served += &release.kubectl(&["get", "--raw", &path]).await;
+    }
+    let queries = concat!(
+        include_str!("../../../charts/berth/files/alerts.yaml"),
+        include_str!("../../../charts/berth/files/dashboard.json")
+    );
+    let words = queries.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+    for name in words.filter(|word| word.starts_with("berth_") && !UNSEEN.contains(word)) {
+        assert!(
+            served.lines().any(|line| line.split(['{', ' ']).next() == Some(name)),
+            "no {name} in {served}"
+        );
+    }
+}
+
+async fn lives(release: &Release) -> Vec<Value> {
+    release.replicas().await.iter().map(life).collect()
+}
