@@ -42,10 +42,6 @@ impl Pool {
         Self { size, embedded, wake: Notify::new() }
     }
 
-    pub fn size(&self) -> u32 {
-        self.size
-    }
-
     /// Something may have changed that the keeper cares about.
     pub(super) fn nudge(&self) {
         self.wake.notify_one();

@@ -3,20 +3,27 @@
 use std::collections::HashSet;
 
 use berth_client::{Force, MachineState};
-use berth_harness::{postgres::Postgres, process, scenarios::machine, server::Server};
+use berth_harness::{github::GitHub, postgres::Postgres, process, scenarios::machine, server::Server};
 use futures::future::join_all;
 
 use super::SIZE;
-use crate::berth::embedded;
+use crate::berth::on_forge;
 
-async fn replica(postgres: &Postgres, variables: &[(&str, &str)]) -> Server {
+/// The replicas' store, and a forge that is down: a new project needs none, and pushing would take most of the time.
+async fn backing() -> (Postgres, GitHub) {
+    let github = GitHub::start();
+    github.set(|rules| rules.down = true);
+    (Postgres::start().await, github)
+}
+
+async fn replica((postgres, github): &(Postgres, GitHub), variables: &[(&str, &str)]) -> Server {
     let shared = [
         ("BERTH_DATABASE_URL", postgres.url.as_str()),
         ("BERTH_OPERATOR_KEY", "an-operator-key-for-tests"),
         ("BERTH_ENCRYPTION_KEY", "an-encryption-key-for-tests"),
         ("BERTH_PEER_LISTEN", "127.0.0.1:0"),
     ];
-    embedded(&[&shared, variables].concat()).await
+    on_forge(&github.env(), &[&shared, variables].concat()).await
 }
 
 /// Each wave has more projects than the pool has machines, so that some must lose.
@@ -24,8 +31,8 @@ async fn replica(postgres: &Postgres, variables: &[(&str, &str)]) -> Server {
 async fn two_hundred_racing_claims_across_two_replicas_never_share_a_machine() {
     const POOL: usize = 8;
     const WAVE: usize = 10;
-    let (postgres, size) = (Postgres::start().await, POOL.to_string());
-    let replicas = [replica(&postgres, &[(SIZE, &size)]).await, replica(&postgres, &[(SIZE, &size)]).await];
+    let (backing, size) = (backing().await, POOL.to_string());
+    let replicas = [replica(&backing, &[(SIZE, &size)]).await, replica(&backing, &[(SIZE, &size)]).await];
     let (mut machines, mut warm) = (HashSet::new(), 0);
     for wave in 0..200 / WAVE {
         for replica in &replicas {
@@ -59,10 +66,10 @@ async fn two_hundred_racing_claims_across_two_replicas_never_share_a_machine() {
 
 #[tokio::test]
 async fn while_two_replicas_disagree_the_pool_stays_that_of_the_older() {
-    let postgres = Postgres::start().await;
-    let mut old = replica(&postgres, &[(SIZE, "2")]).await;
+    let backing = backing().await;
+    let mut old = replica(&backing, &[(SIZE, "2")]).await;
     let before = old.full_pool(2, &[]).await;
-    let new = replica(&postgres, &[(SIZE, "1"), ("BERTH_MACHINE_DISK", "1GiB")]).await;
+    let new = replica(&backing, &[(SIZE, "1"), ("BERTH_MACHINE_DISK", "1GiB")]).await;
     assert_eq!(new.full_pool(2, &[]).await, before);
     for canvas in ["one", "two", "three"] {
         let project = new.open(canvas).await;
