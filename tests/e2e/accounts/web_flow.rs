@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use berth_client::{
-    AuthorizeForge, ConfirmForge, CreateProject, Error, OwnerForge, ProjectState, Source, Wait,
+    AuthorizeForge, ConfirmForge, CreateProject, Error, OwnerForge, Project, ProjectState, Source, Wait,
 };
 use berth_harness::{
     github::{CLIENT_ID, CLIENT_SECRET, Fault, GitHub, Operation},
     server::Server,
+    user::SETTLED,
     wait,
 };
 use futures::future::join_all;
@@ -191,15 +192,18 @@ async fn replicas_that_race_to_refresh_use_the_refresh_token_once() {
 async fn a_token_that_is_about_to_expire_is_replaced_and_a_revoked_grant_says_what_to_do() {
     let (server, github) = start().await;
     let ada = Owner::new(&server, "Ada").await;
-    github.set(|rules| rules.user_token_life = Some(Duration::from_secs(6)));
-    ada.sign_in((&server, &github), "ada", None).await.unwrap();
+    github.set(|rules| rules.user_token_life = Some(Duration::from_secs(4)));
+    // On a busy host, so short a token can expire while it is being checked.
+    wait::until("a sign-in", async || ada.sign_in((&server, &github), "ada", None).await.ok()).await;
     github.set(|rules| rules.user_token_life = EIGHT_HOURS);
-    wait::until("a refresh", async || {
-        assert!(ada.probe(&server).await.starts_with("422 repository_missing"));
+    let project = ada.client.create(&CreateProject::new("work"), SETTLED).await.unwrap();
+    wait::until("a push to refresh the token", async || {
+        server.bash(&project, "echo work > work.txt; date +%s > time").await;
         (github.count(Operation::RefreshToken) == 1).then_some(())
     })
     .await;
-    let project = ada.work(&server, "work").await;
+    let well = |project: &Project| project.saved.error.is_none() && project.saved.pushed.is_some();
+    server.until(&project, "a push", well).await;
 
     github.revoke("ada");
     server.bash(&project, "echo more >> work.txt").await;

@@ -26,6 +26,8 @@ const REMEMBERED: usize = 1000;
 
 /// The outer error is the store's.
 type Outcome<T> = anyhow::Result<Result<T, ForgeError>>;
+/// By account, with the version of the tokens that each was made with.
+type Clients = HashMap<String, (i64, Arc<dyn Forge>)>;
 
 pub struct Forges {
     operators: Arc<dyn Forge>,
@@ -33,8 +35,7 @@ pub struct Forges {
     oauth: Option<Arc<OAuth>>,
     store: Store,
     signals: Signals,
-    /// By account, with the version of the tokens that each was made with.
-    clients: Mutex<HashMap<String, (i64, Arc<dyn Forge>)>>,
+    clients: Mutex<Clients>,
 }
 
 impl Forges {
@@ -128,7 +129,7 @@ impl Forges {
         })
     }
 
-    fn clients(&self) -> MutexGuard<'_, HashMap<String, (i64, Arc<dyn Forge>)>> {
+    fn clients(&self) -> MutexGuard<'_, Clients> {
         self.clients.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

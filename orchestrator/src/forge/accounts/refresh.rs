@@ -17,7 +17,7 @@ use crate::{
 /// Twice as long as a request may take.
 const LEASE: Duration = Duration::from_secs(30);
 /// How long to wait for the lease's holder, whose success ends the present access token.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 /// How long new tokens, which exist nowhere else, are held for a store that is out of reach.
 const KEEPING: Duration = Duration::from_secs(60 * 60);
