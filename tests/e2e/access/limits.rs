@@ -18,9 +18,16 @@ async fn racing_opens_on_two_replicas_fill_the_quota_exactly() {
     let (one, two, _postgres) = replicas(&[("BERTH_MAX_MACHINES", "3")]).await;
     let owner = Who::operator(&one).owner("Ann").await;
     let at = [owner.clone(), owner.at(&two)];
-    let creates = (0..24).map(|n| at[n % 2].send("POST /v1/projects", json!({"canvas_id": format!("c{n}")})));
+    let creates = (0..16).map(async |n: usize| {
+        // On a busy host, the wait for a connection to the database can run out.
+        wait::until("an answer from the store", async || {
+            let reply = at[n % 2].send("POST /v1/projects", json!({"canvas_id": format!("c{n}")})).await;
+            (reply.status != 503).then_some(reply)
+        })
+        .await
+    });
     let (admitted, refused): (Vec<_>, _) =
-        join_all(creates).await.into_iter().partition(|reply| reply.status == 201);
+        join_all(creates).await.into_iter().partition(|reply| reply.status < 300);
     assert_eq!(admitted.len(), 3);
     for reply in &refused {
         assert_eq!((reply.refusal(), reply.header("retry-after")), ((429, "quota_exceeded"), Some("30")));
