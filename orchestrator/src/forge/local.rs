@@ -100,7 +100,9 @@ impl Forge for Local {
 impl Local {
     pub fn new(root: &Path) -> anyhow::Result<Self> {
         let root = std::path::absolute(root).context("the local forge needs a directory")?;
-        Ok(Self { root, drafts: format!("{DRAFT}{}-", random::hex::<4>()) })
+        // One for the process: the data directory's lock makes only another process's drafts abandoned.
+        static PROCESS: std::sync::LazyLock<String> = std::sync::LazyLock::new(random::hex::<4>);
+        Ok(Self { root, drafts: format!("{DRAFT}{}-", *PROCESS) })
     }
 
     async fn on_disk<T: Send + 'static>(
