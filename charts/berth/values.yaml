@@ -52,7 +52,7 @@ forge:
   organisation: ""
   # A GitHub App, with `appKey`. Without one, Berth uses `token`.
   appId: ""
-  # The App's web flow, with `clientSecret`, by which owners connect their own accounts.
+  # A GitHub App's web flow, with `clientSecret`, by which owners connect their own accounts.
   clientId: ""
   # A Secret with `token` or `app-key`, and `client-secret` if there is a `clientId`,
   # in place of the three values below.
@@ -98,6 +98,8 @@ machines:
   # For machines' Pods. A pull Secret must be in their namespace, and cover the server image too.
   pod:
     runtimeClassName: ""
+    # For the daemon and every command, such as a proxy's variables.
+    env: []
     annotations: {}
     labels: {}
     nodeSelector: {}

@@ -22,25 +22,25 @@
 {{- fail "SQLite serves one replica. For more, name a PostgreSQL in database.existingSecret or database.url." -}}
 {{- end -}}
 
-{{- if eq $forge.kind "local" -}}
-  {{- range $name, $value := omit $forge "kind" -}}
+{{- if and $forge.existingSecret (or $forge.token $forge.appKey $forge.clientSecret) -}}
+{{- fail "forge.existingSecret stands in for forge.token, forge.appKey and forge.clientSecret. Remove those." -}}
+{{- else if eq $forge.kind "local" -}}
+  {{- range $name, $value := omit $forge "kind" "clientId" "clientSecret" (ternary "" "existingSecret" (empty $forge.clientId)) -}}
   {{- if $value -}}
   {{- fail (printf "forge.%s would have no effect. Remove it, or set forge.kind to github or gitea." $name) -}}
   {{- end -}}
   {{- end -}}
-{{- else if and (eq $forge.kind "gitea") (or $forge.appId $forge.clientId (not $forge.url)) -}}
-{{- fail "Gitea needs forge.url, and takes neither forge.appId nor forge.clientId." -}}
+{{- else if and (eq $forge.kind "gitea") (or $forge.appId (not $forge.url)) -}}
+{{- fail "Gitea needs forge.url, and takes no forge.appId." -}}
 {{- else if and $forge.appId (not $forge.organisation) -}}
 {{- fail "A GitHub App needs forge.organisation. For a personal account, use a token." -}}
-{{- else if and $forge.clientId (not (or .Values.ingress.host .Values.settings.public_url)) -}}
-{{- fail "The web flow of forge.clientId returns to the API, so set ingress.host or settings.public_url." -}}
-{{- else if $forge.existingSecret -}}
-  {{- if or $forge.token $forge.appKey $forge.clientSecret -}}
-  {{- fail "forge.existingSecret stands in for forge.token, forge.appKey and forge.clientSecret. Remove those." -}}
-  {{- end -}}
-{{- else if or (ne (empty $forge.appId) (empty $forge.appKey)) (eq (empty $forge.appId) (empty $forge.token)) -}}
+{{- else if and (not $forge.existingSecret) (or (ne (empty $forge.appId) (empty $forge.appKey)) (eq (empty $forge.appId) (empty $forge.token))) -}}
 {{- fail "The forge needs one credential. Set forge.existingSecret, or forge.token, or forge.appId with forge.appKey." -}}
-{{- else if ne (empty $forge.clientId) (empty $forge.clientSecret) -}}
+{{- end -}}
+
+{{- if and $forge.clientId (not (or .Values.ingress.host .Values.settings.public_url)) -}}
+{{- fail "The web flow of forge.clientId returns to the API, so set ingress.host or settings.public_url." -}}
+{{- else if and (not $forge.existingSecret) (ne (empty $forge.clientId) (empty $forge.clientSecret)) -}}
 {{- fail "forge.clientId and forge.clientSecret go together. Set both or neither." -}}
 {{- end -}}
 

@@ -3,6 +3,7 @@
 {{- $postgres := include "berth.postgres" . -}}
 {{- $database := .Values.database -}}
 {{- $forge := .Values.forge -}}
+{{- $hasForgeSecret := or (ne $forge.kind "local") $forge.clientId -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -93,7 +94,7 @@ spec:
             {{- if $postgres }}
             - {name: database, mountPath: /etc/berth/database, readOnly: true}
             {{- end }}
-            {{- if ne $forge.kind "local" }}
+            {{- if $hasForgeSecret }}
             - {name: forge, mountPath: /etc/berth/forge, readOnly: true}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
@@ -118,7 +119,7 @@ spec:
         - name: data
           persistentVolumeClaim: {claimName: {{ $database.volume.existingClaim | default $name | quote }}}
         {{- end }}
-        {{- if ne $forge.kind "local" }}
+        {{- if $hasForgeSecret }}
         - name: forge
           secret: {secretName: {{ $forge.existingSecret | default (printf "%s-forge" $name) | quote }}, defaultMode: 288}
         {{- end }}

@@ -45,7 +45,7 @@ data:
 {{- end }}
 
 {{- $forge := .Values.forge }}
-{{- if or $forge.token $forge.appKey }}
+{{- if or $forge.token $forge.appKey $forge.clientSecret }}
 ---
 apiVersion: v1
 kind: Secret

@@ -9,7 +9,7 @@ spec:
   containers:
     - name: postgres
       image: IMAGE
-      resources: {requests: {cpu: 50m}}
+      resources: {requests: {cpu: 150m}}
       command: [sh, -c, "pg_ctl start --timeout 120 --log log && touch started && exec sleep infinity"]
       startupProbe: {exec: {command: [test, -e, started]}, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: 120}
 ---

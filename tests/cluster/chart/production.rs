@@ -160,12 +160,17 @@ async fn upgrade(release: &Release, url: &str) {
 async fn metrics_cover_the_alerts_and_the_dashboard(release: &Release) {
     /// These have no series until a push fails or a webhook is sent.
     const UNSEEN: [&str; 2] = ["berth_projects_push_failing", "berth_webhook_deliveries_total"];
-    let mut served = String::new();
-    for pod in release.replicas().await {
-        let (namespace, name) = (&release.namespace, text(&pod["metadata"]["name"]));
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:7424/proxy/metrics");
-        served += &release.kubectl(&["get", "--raw", &path]).await;
-    }
+    // A scrape that finds the store slow leaves out the gauges.
+    let served = wait::until("a scrape that reads the store", async || {
+        let mut served = String::new();
+        for pod in release.replicas().await {
+            let (namespace, name) = (&release.namespace, text(&pod["metadata"]["name"]));
+            let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:7424/proxy/metrics");
+            served += &release.kubectl(&["get", "--raw", &path]).await;
+        }
+        served.contains("\nberth_store_up 1").then_some(served)
+    })
+    .await;
     let queries = concat!(
         include_str!("../../../charts/berth/files/alerts.yaml"),
         include_str!("../../../charts/berth/files/dashboard.json")

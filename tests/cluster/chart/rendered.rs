@@ -118,6 +118,8 @@ async fn values_that_cannot_work_are_refused_with_the_remedy() {
         ("forge.kind=github,forge.organisation=o,forge.appId=1,forge.token=t", "needs one credential"),
         ("forge.kind=github,forge.appId=1,forge.appKey=k", "needs forge.organisation"),
         ("forge.kind=gitea,forge.token=t", "Gitea needs forge.url"),
+        ("forge.clientId=c,forge.clientSecret=s", "set ingress.host or settings.public_url"),
+        ("forge.clientId=c,ingress.host=example.com", "go together"),
         ("ingress.previewDomain=example.net", "without ingress.host"),
         ("replicaCount=2", "replicaCount"),
         ("settings.operator_key=secret", "operator_key"),

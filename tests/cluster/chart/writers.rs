@@ -31,7 +31,7 @@ impl<'a> Writers<'a> {
     pub async fn start(release: &'a Release, api: &'a Patient, count: usize) -> Self {
         let projects = join_all((0..count).map(async |number| {
             let project = api.open(&format!("writer-{number}")).await.unwrap();
-            api.bash(&project.id, &format!("[ -e lines ] || {WRITE}")).await.unwrap();
+            api.bash(&project.id, &format!("if [ ! -e lines ]; then {WRITE} fi")).await.unwrap();
             project
         }));
         let promised = vec![Vec::new(); count];
