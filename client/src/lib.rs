@@ -19,8 +19,8 @@ mod access;
 mod error;
 mod events;
 mod exec;
-mod machines;
 mod forge;
+mod machines;
 
 use std::{fmt, net::IpAddr, time::Duration};
 

@@ -13,8 +13,8 @@ use crate::{
     clock,
     config::{Config, Database, RuntimeSettings},
     data_dir::DataDir,
-    forge,
     feed::Feed,
+    forge,
     gateway::{self, Gateway, Links},
     metrics::{self, Scraper},
     pusher::Pusher,
@@ -67,17 +67,27 @@ impl Server {
         let store = store.with_default_quota(config.access.max_machines);
         let (changed, notices) = mpsc::unbounded_channel();
         let (connections, unix_connections) = mpsc::channel(64);
-        let wiring = Wiring { installation: store.installation().to_owned(), changed: changed.clone(), connections };
+        let wiring =
+            Wiring { installation: store.installation().to_owned(), changed: changed.clone(), connections };
         let runtime = runtime::connect(&config.runtime, wiring).await?;
 
         let (signals, nudges) = Signals::new();
         let (links, limits) = (Arc::new(Links::new(clock::now(), signals.news().clone())), config.limits);
         let (peer_listener, peer_address) = listen_for_peers(&config).await?.unzip();
-        let replicas = Replicas::join(store.clone(), links.clone(), signals.clone(), peer_address, config.gateway_tls.clone()).await?;
-        let forges = Arc::new(forge::Forges::new(forge, config.accounts.clone(), store.clone(), signals.clone())?);
+        let replicas = Replicas::join(
+            store.clone(),
+            links.clone(),
+            signals.clone(),
+            peer_address,
+            config.gateway_tls.clone(),
+        )
+        .await?;
+        let forges =
+            Arc::new(forge::Forges::new(forge, config.accounts.clone(), store.clone(), signals.clone())?);
         let caches = config.data_dir.join("cache");
-        let pusher =
-            Arc::new(Pusher::new(store.clone(), forges.clone(), signals.clone(), config.push_interval, &caches).await);
+        let pusher = Arc::new(
+            Pusher::new(store.clone(), forges.clone(), signals.clone(), config.push_interval, &caches).await,
+        );
         let reconciler = Arc::new(Reconciler {
             catalogue: Catalogue::new(runtime.default_shape(), config.pool.offers.clone()),
             pool: Pool::new(config.pool.size, matches!(config.runtime, RuntimeSettings::Local(_))),

@@ -14,12 +14,12 @@ use futures::{StreamExt, future::join_all};
 use serde_json::json;
 
 use crate::{
-    berth::embedded,
+    berth::{embedded, on_forge},
     callers::{Reply, Who, text},
 };
 
 /// Two servers on one PostgreSQL.
-async fn replicas(variables: &[(&str, &str)]) -> (Server, Server, Postgres) {
+async fn replicas(variables: &[(&str, &str)]) -> (Server, Server, impl Sized + use<>) {
     let postgres = Postgres::start().await;
     let shared = [
         ("BERTH_DATABASE_URL", postgres.url.as_str()),
@@ -28,7 +28,9 @@ async fn replicas(variables: &[(&str, &str)]) -> (Server, Server, Postgres) {
         ("BERTH_PEER_LISTEN", "127.0.0.1:0"),
     ];
     let variables = [&shared, variables].concat();
-    (embedded(&variables).await, embedded(&variables).await, postgres)
+    let github = berth_harness::github::GitHub::start();
+    let forge = github.env();
+    (on_forge(&forge, &variables).await, on_forge(&forge, &variables).await, (postgres, github))
 }
 
 #[tokio::test]

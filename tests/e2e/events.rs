@@ -248,7 +248,9 @@ async fn readers_on_two_replicas_skip_no_event_that_commits_late() {
         ("BERTH_ENCRYPTION_KEY", "one-encryption-key-for-both"),
         ("BERTH_PEER_LISTEN", "127.0.0.1:0"),
     ];
-    let replicas = join_all([embedded(&shared), embedded(&shared)]).await;
+    let github = berth_harness::github::GitHub::start();
+    let forge = github.env();
+    let replicas = join_all([(); 2].map(|()| crate::berth::on_forge(&forge, &shared))).await;
     let mut streams = Vec::new();
     for replica in &replicas {
         streams.push(replica.client.follow_events(&after(0)).await.unwrap());

@@ -114,7 +114,8 @@ async fn a_silent_endpoint_holds_up_no_other_and_a_dead_replicas_message_is_sent
         ("BERTH_PEER_LISTEN", "127.0.0.1:0"),
         LOOPBACK,
     ];
-    let mut dying = embedded(&shared).await;
+    let github = berth_harness::github::GitHub::start();
+    let mut dying = crate::berth::on_forge(&github.env(), &shared).await;
     let [silent, prompt, slow] = [Manner::Silence, Manner::Status(200), Manner::Silence].map(Receiver::start);
     let (silent, prompt, slow) = tokio::join!(silent, prompt, slow);
     let held = register(&dying.client, silent.url("/")).await;
@@ -126,7 +127,7 @@ async fn a_silent_endpoint_holds_up_no_other_and_a_dead_replicas_message_is_sent
     dying.kill();
 
     silent.behave(Manner::Status(200));
-    let survivor = embedded(&shared).await;
+    let survivor = crate::berth::on_forge(&github.env(), &shared).await;
     until(&survivor.client, &held, "the other replica to deliver", |now| now.pending == 0).await;
     let again = silent
         .received()

@@ -62,7 +62,9 @@ async fn owner(caller: &Caller, request: &CreateProject) -> Result<String, ApiEr
     let owner = match (request.owner.clone(), caller.scope()) {
         (Some(owner), _) | (None, Scope::Owner(owner)) => owner,
         (None, Scope::All) => DEFAULT_OWNER.to_owned(),
-        (None, _) => return Err(ApiError::invalid("An application must give `owner`, the id of one of its owners.")),
+        (None, _) => {
+            return Err(ApiError::invalid("An application must give `owner`, the id of one of its owners."));
+        }
     };
     caller.act_for(&owner).await?;
     Ok(owner)
@@ -94,7 +96,12 @@ async fn create_once(
     }
 }
 
-async fn create(api: &Api, scope: &Scope, owner: &str, request: &CreateProject) -> Result<(ProjectId, StatusCode), ApiError> {
+async fn create(
+    api: &Api,
+    scope: &Scope,
+    owner: &str,
+    request: &CreateProject,
+) -> Result<(ProjectId, StatusCode), ApiError> {
     let spec = spec(request)?;
     let id = ProjectId::from_bytes(random::bytes());
     let mut fresh = Project::new(id, owner.to_owned(), request.canvas_id.clone(), spec, clock::now());

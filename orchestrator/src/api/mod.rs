@@ -13,13 +13,13 @@ mod forge;
 mod guard;
 mod health;
 mod keys;
+mod machines;
 mod metrics;
 mod once;
-mod machines;
 mod output;
-mod pause;
 mod owners;
 mod paging;
+mod pause;
 mod problem;
 mod projects;
 mod records;
@@ -156,7 +156,11 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(keys::get_owner_key, keys::revoke_owner_key))
         .routes(routes!(tokens::create_owner_token, tokens::list_owner_tokens))
         .routes(routes!(tokens::get_owner_token, tokens::revoke_owner_token))
-        .routes(routes!(tokens::create_project_token, tokens::list_project_tokens, tokens::revoke_subject_tokens))
+        .routes(routes!(
+            tokens::create_project_token,
+            tokens::list_project_tokens,
+            tokens::revoke_subject_tokens
+        ))
         .routes(routes!(tokens::get_project_token, tokens::revoke_project_token))
         .routes(routes!(records::list_usage))
         .routes(routes!(records::list_audit))

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use berth_protocol::{
-    api,
-    tunnel::Chain,
-};
+use berth_protocol::{api, tunnel::Chain};
 
 use super::Api;
 use crate::{clock, gateway::Contact, project::Project};

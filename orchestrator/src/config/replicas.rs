@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{bail, ensure};
 
 use super::{
-    Database, Sources, parse,
+    Database, ForgeSettings, Sources, parse,
     table::{PEER_ADDRESS, PEER_LISTEN},
 };
 
@@ -17,7 +17,11 @@ pub struct Peering {
 }
 
 impl Sources {
-    pub(super) fn peering(&self, database: &Database) -> anyhow::Result<Option<Peering>> {
+    pub(super) fn peering(
+        &self,
+        database: &Database,
+        forge: &ForgeSettings,
+    ) -> anyhow::Result<Option<Peering>> {
         let address = self.get(PEER_ADDRESS, address_or_ip)?;
         let Some(listen) = self.get(PEER_LISTEN, parse::address)? else {
             ensure!(address.is_none(), "BERTH_PEER_ADDRESS would have no effect; set BERTH_PEER_LISTEN too");
@@ -25,6 +29,11 @@ impl Sources {
         };
         if matches!(database, Database::Sqlite(_)) {
             bail!("BERTH_PEER_LISTEN is for several replicas, which need PostgreSQL in BERTH_DATABASE_URL");
+        }
+        if matches!(forge, ForgeSettings::Local(_)) {
+            bail!(
+                "replicas cannot reach each other's local repositories; set BERTH_FORGE to github or gitea"
+            );
         }
         let address = address.unwrap_or(listen);
         ensure!(

@@ -66,7 +66,7 @@ impl Sources {
         let operator_key = self.secret(table::OPERATOR_KEY, parse::key)?;
         let encryption_key = self.secret(table::ENCRYPTION_KEY, parse::key)?;
 
-        let peering = self.peering(&database)?;
+        let peering = self.peering(&database, &forge)?;
         let access = self.access()?;
         let accounts = self.accounts(&forge)?;
         let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;

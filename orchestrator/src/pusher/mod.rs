@@ -230,7 +230,11 @@ impl Pusher {
     }
 
     /// Runs `work` while no other replica pushes the project, as one may that attended to it before.
-    async fn in_turn<T>(&self, id: &ProjectId, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    async fn in_turn<T>(
+        &self,
+        id: &ProjectId,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         let turn = self.desks().entry(id.clone()).or_default().turn.clone();
         let _turn = turn.lock().await;
         while !self.store.begin_turn(id).await? {

@@ -10,7 +10,11 @@ use super::{
     chains::{self, Bench, CHAINS},
     remote::{self, Remote},
 };
-use crate::{clock, forge::{Forge, Trouble}, project::Project};
+use crate::{
+    clock,
+    forge::{Forge, Trouble},
+    project::Project,
+};
 
 /// Where the cache keeps the tags that are to be copied.
 const TAGS: &str = "refs/moving/*";

@@ -39,7 +39,8 @@ impl Pusher {
             Err(_) => Ok(()),
             Ok(repository) => {
                 let Some(branch) = &source.branch else { return Ok(()) };
-                let Ok(Some(other)) = timeout(LISTING_LIMIT, self.in_the_way(forge, repository, branch)).await
+                let Ok(Some(other)) =
+                    timeout(LISTING_LIMIT, self.in_the_way(forge, repository, branch)).await
                 else {
                     return Ok(());
                 };

@@ -1,9 +1,9 @@
 //! The store: all of the orchestrator's lasting state, and all of its SQL. Each statement is
 //! written once and runs on SQLite and on PostgreSQL.
 
+mod accounts;
 mod announce;
 mod census;
-mod accounts;
 mod cipher;
 mod encryption;
 mod events;
@@ -32,12 +32,12 @@ pub use census::{Census, LiveMachine};
 use cipher::Cipher;
 pub use events::{EventFilter, EventRecord, EventSpan};
 pub use idempotency::Remembered;
-pub use keys::{Bearer, Grant, KeyKind, KeyRecord};
 pub use inventory::{MachineFilter, MachineRecord};
+pub use keys::{Bearer, Grant, KeyKind, KeyRecord};
 pub use machines::MachineState;
-pub use pool::{Blank, Pause};
 pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
 pub use owners::{OverQuota, Whose};
+pub use pool::{Blank, Pause};
 pub use projects::{Change, Cursor, Filter, MachineChange};
 pub use replicas::{Member, Seat};
 pub use replies::Turn;

@@ -259,9 +259,16 @@ impl Store {
         let id = present(row.parsed("id"))?;
         let spec = self.cipher.open(&spec_place(&id), &row.try_get::<Vec<u8>, _>("spec")?)?;
         let machine = match row.parsed("machine_id")? {
-            Some(id) => {
-                Some(Machine { id, replica: row.try_get("replica")?, place: row.try_get("place")?, image: row.try_get("image")?, size: row.try_get("size")?, digest: row.try_get("digest")?, claimed_at: row.time("claimed_at")?, started_at: row.time("started_at")? })
-            }
+            Some(id) => Some(Machine {
+                id,
+                replica: row.try_get("replica")?,
+                place: row.try_get("place")?,
+                image: row.try_get("image")?,
+                size: row.try_get("size")?,
+                digest: row.try_get("digest")?,
+                claimed_at: row.time("claimed_at")?,
+                started_at: row.time("started_at")?,
+            }),
             None => None,
         };
         Ok(Project {

@@ -21,8 +21,8 @@ pub use access::{
 };
 pub use checkpoint::{Change, ChangedPath, Checkpoint, CheckpointEntry};
 pub use credential::{Credential, PutCredential};
-pub use event::{CreateWebhook, Event, Webhook};
 pub use encryption::Encryption;
+pub use event::{CreateWebhook, Event, Webhook};
 pub use exec::{ExecExit, ExecOutput, ExecRequest, ExecResult};
 pub use forge::{
     AuthorizeForge, ConfirmForge, ConnectForge, ForgeAccount, ForgeAddress, ForgeAuthorization, ForgeKind,
