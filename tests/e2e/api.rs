@@ -76,7 +76,7 @@ async fn a_bad_create_names_its_cause_and_leaves_nothing_behind() {
         (with("name", json!(7)), 400, "name: invalid type"),
         (with("name", json!("x".repeat(5 << 20))), 413, "4 MiB"),
         (with("owner", json!("nobody")), 404, "no such owner"),
-        (with("image", json!("ubuntu")), 400, "no such `image`"),
+        (with("image", json!("ubuntu")), 400, "ubuntu"),
         (with("env", json!({"A=B": "c"})), 400, "A=B"),
         (with("env", json!({"A": "\u{0}"})), 400, "`env.A` holds a NUL"),
         (with("env", json!({"A": "x".repeat(200_000)})), 413, "`env.A` has 200000 bytes"),

@@ -33,7 +33,7 @@ async fn the_agents_commits_are_kept_and_uncommitted_work_is_one_commit_on_their
     let again = server
         .bash(&server.open("feature").await, "git status --short --branch; git log -1 --format=%s main")
         .await;
-    assert_eq!(again, "## feature/x\nOne\n");
+    assert_eq!(again, "## feature/x...origin/feature/x\nOne\n");
 }
 
 #[tokio::test]

@@ -22,10 +22,11 @@ const DIGEST: &str = "files() { find . -name .git -prune -o -type f -print0; }
 #[tokio::test]
 #[ignore = "takes minutes: ./dev soak --large"]
 async fn a_gibibyte_is_saved_and_reopened_in_150_mib() {
-    let fill = "for n in $(seq 16); do head -c 64M /dev/urandom > node_modules/$n.bin; done";
+    let fill =
+        "for n in $(seq 136); do head -c $((n <= 8 ? 64 : 4))M /dev/urandom > node_modules/$n.bin; done";
     // The stand-in is silent while it takes in a push, and for this one longer than git waits.
     let gitea = Gitea::start().await;
-    round_trip("1 GiB in 16 files", fill, 16, &gitea.env(), &gitea.git_env()).await;
+    round_trip("1 GiB in 136 files", fill, 136, &gitea.env(), &gitea.git_env()).await;
 }
 
 #[tokio::test]

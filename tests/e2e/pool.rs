@@ -143,6 +143,27 @@ async fn a_used_machine_that_a_restored_database_takes_for_blank_is_neither_clai
 }
 
 #[tokio::test]
+async fn a_database_that_forgets_a_claim_under_a_running_server_gives_the_machine_to_nobody_else() {
+    let postgres = berth_harness::postgres::Postgres::start().await;
+    let server = embedded(&[(SIZE, "1"), ("BERTH_DATABASE_URL", &postgres.url)]).await;
+    server.full_pool(1, &[]).await;
+    let first = server.open("first").await;
+    server.bash(&first, "echo private > private.txt").await;
+
+    let database = sqlx::PgPool::connect(&postgres.url).await.unwrap();
+    let rewind = "UPDATE machines SET state = 'retired' WHERE state = 'blank';
+                  UPDATE machines SET state = 'blank', project_id = NULL, owner_id = NULL, slot = 0 WHERE state = 'live';
+                  DELETE FROM projects";
+    // The keeper may be refilling the slot at this very moment.
+    wait::until("the rewind", async || sqlx::raw_sql(rewind).execute(&database).await.ok()).await;
+    let second = server.open("second").await;
+    assert_ne!(machine(&second), machine(&first));
+    assert_eq!(server.bash(&second, "ls").await, "");
+    wait::until("a warning", async || server.log().contains("has had a project").then_some(())).await;
+    assert!(crate::berth::workspace(&server, &first).join("private.txt").exists());
+}
+
+#[tokio::test]
 async fn a_kill_around_any_step_of_the_pool_leaves_it_full_and_no_machine_unknown() {
     const CRASH_AT: &str = "BERTH_TEST_CRASH_AT";
     let steps = [

@@ -37,6 +37,7 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Listing {
+    #[serde(alias = "project")]
     project_id: Option<ProjectId>,
     owner: Option<String>,
     /// Begin after the event with this id. 0 is the oldest that is kept, where a page begins by

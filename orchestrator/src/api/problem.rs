@@ -78,7 +78,7 @@ impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(OverQuota(quota)) = error.downcast_ref() {
             let detail = format!(
-                "The owner may have {quota} projects open, blocked ones included. Close one, or ask for a higher `max_machines`."
+                "The owner's quota of open projects, blocked ones included, is {quota}. Close one, or ask for a higher `max_machines`."
             );
             return Self::new(StatusCode::TOO_MANY_REQUESTS, "quota_exceeded", detail)
                 .retry_after(QUOTA_RETRY);

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use berth_protocol::MachineId;
+use berth_protocol::{MachineId, tunnel::Phase};
 use secrecy::SecretString;
 use tokio::{
     sync::Notify,
@@ -53,10 +53,14 @@ impl Reconciler {
     /// random, so that projects which open at once seldom want the same.
     pub(super) async fn pick_blank(&self, shape: &Shape) -> anyhow::Result<Option<MachineId>> {
         let fingerprint = self.runtime.fingerprint(shape);
-        let mut ready = self.store.blank_machines().await?;
-        ready.retain(|blank| blank.fingerprint == fingerprint && self.is_connected(&blank.id));
+        let blanks = self.store.blank_machines().await?;
+        // A store that has gone back in time takes for blank a machine whose own report says otherwise.
+        let unused =
+            |id| matches!(self.links.contact(id), Contact::Connected(status) if status.phase == Phase::Blank);
+        let ready: Vec<_> =
+            blanks.iter().filter(|blank| blank.fingerprint == fingerprint && unused(&blank.id)).collect();
         let pick = usize::from(u16::from_le_bytes(random::bytes())).checked_rem(ready.len());
-        Ok(pick.map(|index| ready.swap_remove(index).id))
+        Ok(pick.map(|index| ready[index].id.clone()))
     }
 
     /// Never returns.
@@ -89,6 +93,13 @@ impl Reconciler {
                     taken.push(blank.slot);
                     if let Err(error) = self.runtime.restart(&blank.id).await {
                         tracing::warn!(machine = %blank.id, %error, "cannot restart a blank machine");
+                    }
+                }
+                // Unless it was claimed since the list was read.
+                Verdict::Used => {
+                    if self.store.disown_blank(&blank.id).await? {
+                        tracing::warn!(machine = %blank.id, "a machine of the pool has had a project, so it is left alone");
+                        self.links.forget(&blank.id);
                     }
                 }
                 Verdict::Unwanted => drop(self.retire_blank(&blank.id).await?),

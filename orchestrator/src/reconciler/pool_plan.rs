@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_protocol::tunnel::Phase;
 use jiff::Timestamp;
 
 use super::plan::Sighting;
@@ -35,6 +36,8 @@ pub enum Verdict {
     Keep,
     /// Start it again in place, to hear from it.
     Restart,
+    /// A project has had it, whatever the store says.
+    Used,
     /// It is outdated, or one too many.
     Unwanted,
     /// Its successor may fail for the same cause, so that one is held back.
@@ -44,7 +47,12 @@ pub enum Verdict {
 impl Outlook<'_> {
     pub fn judge(&self, blank: &Blank, sighting: &Sighting) -> Verdict {
         let Sighting { observed, contact } = sighting;
-        if !self.vouches_for(blank, contact) && *observed != Observed::Gone {
+        if matches!(contact, Contact::Connected(status) if status.phase != Phase::Blank) {
+            return Verdict::Used;
+        }
+        let never_ran =
+            blank.connected_at.is_none() && matches!(observed, Observed::Pending(_) | Observed::Stuck(_));
+        if !self.vouches_for(blank, contact) && *observed != Observed::Gone && !never_ran {
             return if *observed == Observed::Stopped { Verdict::Restart } else { Verdict::Keep };
         }
         if blank.slot >= self.size || blank.fingerprint != self.fingerprint {
@@ -68,12 +76,12 @@ impl Outlook<'_> {
     }
 
     /// Whether the store's word that the machine is blank is good enough to destroy it. The store may
-    /// have been restored from a backup, so one that is older than this orchestrator gets the time to report.
+    /// have been restored from a backup, so one that is older than this orchestrator has to report first.
     pub fn vouches_for(&self, blank: &Blank, contact: &Contact) -> bool {
-        let unheard = matches!(contact, Contact::Silent { since } if *since <= self.began_at);
-        !unheard
-            || blank.created_at >= self.began_at
-            || self.now >= after(self.began_at, self.silence_limit())
+        match contact {
+            Contact::Connected(status) => status.phase == Phase::Blank,
+            Contact::Silent { since } => *since > self.began_at || blank.created_at >= self.began_at,
+        }
     }
 
     fn silence_limit(&self) -> Duration {
@@ -145,7 +153,8 @@ mod tests {
             (&inherited, Up, Some(1000), 1029, "Keep"),
             (&inherited, Stopped, Some(1000), 1001, "Restart"),
             (&inherited, Up, None, 1001, "Unwanted"),
-            (&inherited, Up, Some(1000), 1030, "Unwanted"),
+            (&inherited, Up, Some(1000), 9999, "Keep"),
+            (&inherited, Gone, Some(1000), 1001, "Unwanted"),
         ] {
             let contact = silent_since
                 .map_or(Contact::Connected(Default::default()), |since| Contact::Silent { since: at(since) });

@@ -30,6 +30,7 @@ use crate::{
 };
 
 const BEAT: Duration = Duration::from_secs(2);
+const BEAT_LIMIT: Duration = Duration::from_secs(15);
 /// Beats are counted rather than timed, so that neither a wrong clock nor an outage of the store,
 /// in which nobody counts, can make a replica pass for dead.
 const MISSED_BEATS: u32 = 5;
@@ -119,7 +120,9 @@ impl Replicas {
         let mut beats = tokio::time::interval_at(tokio::time::Instant::now() + BEAT, BEAT);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            let outcome = self.look_around(me, &mut known, on_time).await;
+            // A connection to the store can die without a word.
+            let looking = tokio::time::timeout(BEAT_LIMIT, self.look_around(me, &mut known, on_time));
+            let outcome = looking.await.unwrap_or_else(|late| Err(late.into()));
             match (&outcome, failing) {
                 (Err(error), false) => tracing::warn!(error = format!("{error:#}"), "cannot reach the store"),
                 (Ok(()), true) => tracing::info!("the store is back"),
