@@ -96,7 +96,7 @@ need_promtool() {
   [[ ! -x $prefix/bin/promtool ]] || return 0
   rm -rf "$prefix"
   if have apt-get; then
-    as_root apt-get -qq -o DPkg::Lock::Timeout=300 update || say "apt's lists may be out of date"
+    update_apt
     [[ -z $(apt-cache show promtool 2>/dev/null) ]] || package=promtool
     say "unpacking promtool from the apt package $package into $prefix"
     mkdir -p "$prefix"

@@ -8,11 +8,21 @@ image_context=$target/image
 base_image=localhost/berth-base:bookworm
 
 images() {
-  local builder=one_node
   need_compiler
-  if docker info &>/dev/null; then builder=kind; else need buildah mmdebstrap jq; fi
+  need_builder
   build_images "$builder"
   say "built $server_image and $image"
+}
+
+# Only the slow layers, which need no compiler.
+image_packages() {
+  need_builder
+  build_packages "$builder"
+}
+
+need_builder() {
+  builder=one_node
+  if docker info &>/dev/null; then builder=kind; else need buildah mmdebstrap jq; fi
 }
 
 # build_images CLUSTER [COMMAND...]
@@ -32,12 +42,12 @@ build_images() {
 # replace_image CLUSTER server|machine IMAGE
 # Removes the earlier build, or each run would leave one behind.
 replace_image() {
-  local builder=(as_root buildah) before
-  [[ $1 != kind ]] || builder=(docker)
-  before=$("${builder[@]}" images --quiet "$3" 2>/dev/null) || true
+  local tool=(as_root buildah) before
+  [[ $1 != kind ]] || tool=(docker)
+  before=$("${tool[@]}" images --quiet "$3" 2>/dev/null) || true
   build_image "$1" "$2" --tag "$3"
   # It fails for one that is still in use, which may stay.
-  [[ -z $before || $before == $("${builder[@]}" images --quiet "$3") ]] || "${builder[@]}" rmi "$before" &>/dev/null || true
+  [[ -z $before || $before == $("${tool[@]}" images --quiet "$3") ]] || "${tool[@]}" rmi "$before" &>/dev/null || true
 }
 
 # The slow layers. Their tags keep them in the builder's cache.

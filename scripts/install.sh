@@ -17,10 +17,19 @@ as_root() {
 install_packages() {
   have apt-get || fail "install these, or what your system calls them, and run this again: $*"
   say "installing with apt: $*"
-  # One broken source among many fails the update, and need not stop the install.
-  as_root apt-get -qq -o DPkg::Lock::Timeout=300 update || say "apt's lists may be out of date"
+  update_apt
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get -qq -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends "$@" >/dev/null
+}
+
+update_apt() {
+  mkdir -p "$target"
+  (
+    # apt waits for the lock on its packages but not for that on its lists, and CI runs two commands at once.
+    flock 9
+    # One broken source among many fails the update, and need not stop an install.
+    as_root apt-get -qq update || say "apt's lists may be out of date"
+  ) 9>"$target/apt.lock"
 }
 
 # need PROGRAM[:PACKAGE]...

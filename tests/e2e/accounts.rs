@@ -14,7 +14,7 @@ use berth_harness::{
 use crate::{
     berth::{embedded, is, on_github, reason},
     callers::Who,
-    forge_trouble::{full_name, pushed, shown},
+    forge_trouble::{full_name, pushed, told},
     replicas::Installation,
 };
 
@@ -92,7 +92,7 @@ async fn a_project_stays_with_the_account_that_it_began_on_until_it_is_moved() {
 
     owner.client.disconnect_forge(&owner.id, Some(&forge.earlier[0].id)).await.unwrap();
     server.bash(&first, "echo last >> work.txt").await;
-    assert!(shown(&server, &first, "forge_disconnected").await.detail.contains("ada at "));
+    told(&server, &first, "forge_disconnected", "ada at ").await;
     for (project, work) in [(&shared, "shared\n"), (&first, "first\nmore\nlast\n")] {
         assert_eq!(account_of(&owner.client.move_repository(&project.id).await.unwrap()), "bob");
         assert_eq!(work_in(&server.close(project).await, &github), work);
@@ -124,7 +124,7 @@ async fn a_token_that_is_replaced_on_one_replica_counts_at_once_on_the_other() {
 
     github.revoke("ada");
     one.bash(&project, "echo more >> work.txt").await;
-    assert!(shown(one, &project, "forge_unauthorized").await.detail.contains("token for ada"));
+    told(one, &project, "forge_unauthorized", "token for ada").await;
     owner.connect(&github.token_of("ada")).await;
     assert_refused(other.client.create(&request, Wait::No).await, "422 repository_public");
     assert_eq!(work_in(&other.close(&project).await, github), "work\nmore\n");
@@ -156,7 +156,7 @@ async fn a_token_is_checked_at_once_and_leads_to_no_other_address() {
 
     connect(&token, Some(&(github.url() + "/")), None).await.unwrap();
     let project = owner.client.create(&CreateProject::new("lured"), Wait::No).await.unwrap();
-    assert!(shown(&server, &project, "forge_forbidden").await.detail.contains("clone URL"));
+    told(&server, &project, "forge_forbidden", "clone URL").await;
     for status in [301, 303, 307] {
         let before = github.count(Operation::CreateRepository);
         github.fail_once(Operation::CreateRepository, Fault::Redirect(status));
@@ -211,5 +211,5 @@ async fn without_a_shared_forge_an_owner_brings_a_gitea_for_as_long_as_the_opera
     let mut late = CreateProject::new("late");
     late.owner = Some(owner.id.clone());
     let project = server.client.create(&late, Wait::No).await.unwrap();
-    assert!(shown(&server, &project, "forge_disconnected").await.detail.contains("BERTH_OWNER_FORGES"));
+    told(&server, &project, "forge_disconnected", "BERTH_OWNER_FORGES").await;
 }

@@ -156,9 +156,9 @@ async fn work_waits_for_a_repository_that_is_throttled_and_then_too_new_to_be_se
     });
     let project = server.open("unborn").await;
     work(&server, &project, "early").await;
-    assert!(shown(&server, &project, "forge_rate_limited").await.detail.contains("creation"));
+    told(&server, &project, "forge_rate_limited", "creation").await;
     github.heal();
-    assert!(shown(&server, &project, "repository_missing").await.detail.contains("too new"));
+    told(&server, &project, "repository_missing", "too new").await;
     github.set(|rules| rules.hide_new_for = Duration::ZERO);
     recovers(&server, &github, &project, "early").await;
     let closed = server.close(&project).await;
@@ -238,4 +238,10 @@ async fn one_projects_trouble_holds_up_no_other() {
     assert_eq!(Checkout::of_receipt(&closed, &github.git_env()).read("work.txt").unwrap(), "well\n");
     let still = server.client.get(&hanging.id).await.unwrap().saved;
     assert_eq!((still.pushed, still.error), (hanging.saved.pushed, None), "it hung all the while");
+}
+
+/// Waits for the words too, since a push that the trouble cuts short may give the same code without them.
+pub async fn told(server: &Server, project: &Project, code: &str, words: &str) {
+    let has = |error: &berth_client::Fault| error.code == code && error.detail.contains(words);
+    server.until(project, words, |project| project.saved.error.as_ref().is_some_and(has)).await;
 }

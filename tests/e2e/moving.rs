@@ -7,7 +7,7 @@ use berth_harness::{checkout::Checkout, github::GitHub, server::Server};
 
 use crate::{
     berth::{is, on_github, reason},
-    forge_trouble::{full_name, pushed, shown},
+    forge_trouble::{full_name, pushed, told},
 };
 
 const SUMMARY: &str = "git branch --show-current; git log --format=%s; cat a";
@@ -83,7 +83,7 @@ async fn after_a_deletion_the_machine_sends_everything_again_and_a_blocked_close
     assert_eq!(autosave.read("a").unwrap(), "one\n");
 
     server.bash(&replaced, "echo two >> a").await;
-    assert!(shown(&server, &replaced, "repository_missing").await.detail.contains("move the project"));
+    told(&server, &replaced, "repository_missing", "move the project").await;
     assert_eq!(reason(&server.try_close(&replaced, None).await), "repository_missing");
     server.client.move_repository(&replaced.id).await.unwrap();
     let finished = server.until(&replaced, "the close to finish", is(ProjectState::Closed)).await;

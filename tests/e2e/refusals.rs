@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use crate::{
     berth::{is, on_github, reason},
-    forge_trouble::{pushed, shown},
+    forge_trouble::{pushed, shown, told},
 };
 
 const SECRET: &str = "sk_live_1234";
@@ -141,7 +141,7 @@ async fn a_file_that_is_refused_after_its_machine_has_gone_stays_in_the_outbox_f
     assert_eq!(server.try_close(&project, Some(Force::KeepSaved)).await.state, ProjectState::Closed);
     github.set(|rules| rules.down = false);
     server.until(&project, "every refusal", |project| refused(project).len() == 7).await;
-    assert!(shown(&server, &project, "content_refused").await.detail.contains("open the project"));
+    told(&server, &project, "content_refused", "open the project").await;
     assert_eq!(autosave(&project, &github).bash("git ls-files"), "rest.txt\n");
     assert_eq!(
         server.client.delete(&project.id).await.unwrap_err().problem().unwrap().code,

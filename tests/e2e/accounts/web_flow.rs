@@ -18,7 +18,7 @@ use sqlx::{Connection, SqliteConnection};
 use super::{Owner, account_of, assert_refused, refusal, work_in};
 use crate::{
     berth::{is, on_forge, reason},
-    forge_trouble::shown,
+    forge_trouble::told,
     replicas::Installation,
 };
 
@@ -208,7 +208,7 @@ async fn a_token_that_is_about_to_expire_is_replaced_and_a_revoked_grant_says_wh
     github.revoke("ada");
     server.bash(&project, "echo more >> work.txt").await;
     let advice = format!("POST /v1/owners/{}/forge/authorize", ada.id);
-    assert!(shown(&server, &project, "forge_unauthorized").await.detail.contains(&advice));
+    told(&server, &project, "forge_unauthorized", &advice).await;
     assert_eq!(reason(&server.try_close(&project, None).await), "forge_unauthorized");
     ada.sign_in((&server, &github), "ada", None).await.unwrap();
     let closed = server.until(&project, "the close to finish", is(ProjectState::Closed)).await;
@@ -247,6 +247,6 @@ async fn a_refresh_survives_an_outage_and_a_crash_and_a_lost_reply_is_reported()
     let project = server.client.create(&request, Wait::No).await.unwrap();
     let revoked = async || ada.client.forge(&ada.id).await.unwrap().account.filter(|account| account.revoked);
     wait::until("the account to show as revoked", revoked).await;
-    assert!(shown(&server, &project, "forge_unauthorized").await.detail.contains("Authorise it again"));
+    told(&server, &project, "forge_unauthorized", "Authorise it again").await;
     assert_eq!(github.count(Operation::RefreshToken), 5);
 }
