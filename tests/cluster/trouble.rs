@@ -60,7 +60,9 @@ async fn a_machine_that_was_cut_off_saves_its_backlog() {
     let project = berth.server.open("cut-off").await;
     relay.cut();
     until_reason(&berth.server, &project, Some("machine_unreachable")).await;
-    berth.namespace.bash(machine(&project), "echo a > a; git add a; git commit -qm Alone; echo b > b");
+    // What `kubectl exec` starts is no child of the daemon, and so lacks its git settings.
+    let commit = "git -c user.name=Agent -c user.email=agent@berth.invalid commit -qm Alone";
+    berth.namespace.bash(machine(&project), &format!("echo a > a; git add a; {commit}; echo b > b"));
     let outage = env::var("BERTH_TEST_OUTAGE_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     tokio::time::sleep(Duration::from_secs(outage)).await;
 
