@@ -70,6 +70,13 @@ pub struct Limits {
     pub close_patience: Duration,
 }
 
+impl Limits {
+    /// Long enough for a daemon to reconnect.
+    pub fn silence_limit(&self) -> Duration {
+        self.close_patience.saturating_mul(2)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Database {
     Sqlite(PathBuf),

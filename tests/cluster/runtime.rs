@@ -13,23 +13,7 @@ use crate::{
     runtime_cases::{self, Site},
 };
 
-macro_rules! cases {
-    ($($case:ident),* $(,)?) => {$(
-        #[tokio::test]
-        async fn $case() {
-            runtime_cases::$case(&Cluster::new().await).await;
-        }
-    )*};
-}
-
-cases!(
-    a_machine_dials_with_its_own_key_and_is_gone_once_destroyed,
-    creating_and_destroying_can_be_repeated,
-    a_machine_has_a_log_until_it_is_gone_and_a_fingerprint_follows_the_shape,
-    a_machine_that_was_never_made_is_gone_and_cannot_be_restarted,
-    the_next_orchestrator_adopts_a_running_machine,
-    another_installation_neither_sees_nor_destroys_a_machine,
-);
+runtime_cases::test_all!(Cluster::new().await);
 
 struct Cluster {
     namespace: Namespace,

@@ -155,3 +155,25 @@ fn new_machine() -> MachineId {
 fn key_of(machine: &MachineId) -> String {
     format!("key-of-{machine}")
 }
+
+/// Makes a test of each case, so that no runtime can leave one out. `$bench` is evaluated for each.
+macro_rules! test_all {
+    ($bench:expr) => {
+        runtime_cases::test_all!(
+            $bench;
+            a_machine_dials_with_its_own_key_and_is_gone_once_destroyed,
+            creating_and_destroying_can_be_repeated,
+            a_machine_has_a_log_until_it_is_gone_and_a_fingerprint_follows_the_shape,
+            a_machine_that_was_never_made_is_gone_and_cannot_be_restarted,
+            the_next_orchestrator_adopts_a_running_machine,
+            another_installation_neither_sees_nor_destroys_a_machine,
+        );
+    };
+    ($bench:expr; $($case:ident,)*) => {$(
+        #[tokio::test]
+        async fn $case() {
+            runtime_cases::$case(&$bench).await;
+        }
+    )*};
+}
+pub(crate) use test_all;

@@ -86,8 +86,7 @@ impl Api {
     pub(super) async fn await_machine(&self, id: &ProjectId) -> Result<(Project, MachineId), ApiError> {
         let usable = |project: &Project| project.machine.clone().filter(|_| project.lifecycle.usable());
         let ready = |machine: &MachineId| self.links.contact(machine).ready().is_some();
-        let deadline =
-            Instant::now() + self.limits.close_patience.saturating_mul(2).min(Duration::from_secs(60));
+        let deadline = Instant::now() + self.limits.silence_limit().min(Duration::from_secs(60));
         let decided = |project: &Project| usable(project).is_none_or(|machine| ready(&machine.id));
         let project = self.await_project(id, Some(deadline), decided).await?;
         match usable(&project) {

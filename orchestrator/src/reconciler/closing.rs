@@ -86,7 +86,7 @@ fn hear_from(situation: Situation, machine: &Sighting) -> Option<Step> {
         Contact::Silent { since } => *since <= began_at,
         Contact::Connected(status) => status.phase == Phase::Blank,
     };
-    let deadline = after(began_at, situation.silence_limit());
+    let deadline = after(began_at, situation.limits.silence_limit());
     match machine.observed {
         _ if !unheard || project.lifecycle.opened_at >= began_at || now >= deadline => None,
         Observed::Gone => None,
@@ -122,7 +122,7 @@ pub(super) fn blocked(situation: Situation) -> Step {
     let give_up_at = match machine.map(|machine| &machine.contact) {
         _ if close.force.is_none() => overdue_at,
         Some(Contact::Silent { since }) => {
-            overdue_at.map(|at| at.max(after(*since, situation.silence_limit())))
+            overdue_at.map(|at| at.max(after(*since, situation.limits.silence_limit())))
         }
         // It can still save, so it is kept for as long as that takes.
         _ => None,
@@ -178,7 +178,7 @@ fn seal(situation: Situation, close: Close, machine: &Sighting) -> Step {
         (Contact::Silent { .. }, Observed::Stopped) => return Step::Restart,
         (Contact::Silent { since }, _) => project.lifecycle.since.max(*since),
     };
-    let deadline = after(silent_since, situation.silence_limit());
+    let deadline = after(silent_since, situation.limits.silence_limit());
     if now < deadline {
         return Step::Wait(Some(deadline));
     }

@@ -1,7 +1,5 @@
 //! The planner: from what is wanted and what is seen, the one next step. It changes nothing.
 
-use std::time::Duration;
-
 use berth_protocol::{
     api::{DesiredState, Fault, ProjectState},
     tunnel::Phase,
@@ -96,7 +94,7 @@ fn open(situation: Situation) -> Step {
     // While no orchestrator ran, nobody could be seen to be active.
     let idle_at = project
         .idle_at(limits, busy.then_some(now))
-        .map(|at| at.max(after(situation.began_at, situation.silence_limit())));
+        .map(|at| at.max(after(situation.began_at, situation.limits.silence_limit())));
     if situation.reached(idle_at) {
         let cause = Fault::new("idle_timeout", "Nothing happened in the project for its idle timeout.");
         return Step::RecordIfIdle(closing_for(lifecycle, cause, now));
@@ -149,7 +147,7 @@ fn warm_deadline(situation: Situation, machine: &Sighting) -> Option<Timestamp> 
         }
         Contact::Silent { since } => claimed_at.max(*since),
     };
-    Some(after(since, situation.silence_limit()))
+    Some(after(since, situation.limits.silence_limit()))
 }
 
 fn warm_and_dead(situation: Situation, machine: &Sighting) -> bool {
@@ -206,7 +204,7 @@ fn keep_running(situation: Situation, machine: &Sighting) -> Step {
         (Contact::Connected(status), _) => situation.explain(status.trouble.clone()),
         (Contact::Silent { .. }, Observed::Stopped) => Step::Restart,
         (Contact::Silent { since }, observed) => {
-            let worth_saying_at = after(*since, situation.silence_limit());
+            let worth_saying_at = after(*since, situation.limits.silence_limit());
             match situation.now >= worth_saying_at {
                 true => situation.explain(Some(unreachable(observed))),
                 false => Step::Wait(Some(worth_saying_at)),
@@ -272,16 +270,11 @@ impl Sighting {
 
 impl Situation<'_> {
     pub(super) fn machine_was_used(&self) -> bool {
-        self.project.machine.as_ref().is_some_and(|machine| machine.started_at.is_some())
+        self.project.used_machine().is_some()
     }
 
     pub(super) fn reached(&self, deadline: Option<Timestamp>) -> bool {
         deadline.is_some_and(|deadline| self.now >= deadline)
-    }
-
-    /// Long enough for a daemon to reconnect.
-    pub(super) fn silence_limit(&self) -> Duration {
-        self.limits.close_patience.saturating_mul(2)
     }
 
     /// Waits, with `reason` on show.

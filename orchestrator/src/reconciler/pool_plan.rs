@@ -66,7 +66,7 @@ impl Outlook<'_> {
             (Observed::Gone, _) if being_made => return Verdict::Keep,
             (Observed::Gone | Observed::Stopped, _) => "It has ended.".to_owned(),
             (Observed::Stuck(fault), _) => fault.detail.clone(),
-            (_, Some(_)) if silence >= self.silence_limit() => "It is out of touch.".to_owned(),
+            (_, Some(_)) if silence >= self.limits.silence_limit() => "It is out of touch.".to_owned(),
             (_, None) if silence >= self.limits.start_timeout => match observed {
                 Observed::Pending(Some(fault)) | Observed::Unknown(fault) => fault.detail.clone(),
                 _ => "It never connected. Check that machines can reach the gateway.".to_owned(),
@@ -82,10 +82,6 @@ impl Outlook<'_> {
             Contact::Connected(status) => status.phase == Phase::Blank,
             Contact::Silent { since } => *since > self.began_at || blank.created_at >= self.began_at,
         }
-    }
-
-    fn silence_limit(&self) -> Duration {
-        self.limits.close_patience.saturating_mul(2)
     }
 }
 
