@@ -72,7 +72,8 @@ ingress:
   className: ""
   annotations: {}
   tlsSecret: ""
-  # Also routes *.DOMAIN to the API's port. Berth serves no previews yet.
+  # Previews are served at *.DOMAIN. Use a domain that serves nothing else. If it is empty,
+  # they are at *.localhost:7420, which works through a port-forward.
   previewDomain: ""
   previewTlsSecret: ""
 

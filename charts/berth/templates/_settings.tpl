@@ -41,6 +41,9 @@
   {{- $_ := set $settings "forge_client_secret_file" "/etc/berth/forge/client-secret" -}}
   {{- $_ := set $settings "public_url" (printf "https://%s" .Values.ingress.host) -}}
 {{- end -}}
+{{- with .Values.ingress.previewDomain -}}
+  {{- $_ := set $settings "preview_url" (printf "https://*.%s" .) -}}
+{{- end -}}
 {{- if or $machines.catalogue.images $machines.catalogue.sizes -}}
   {{- $_ := set $settings "catalogue" $machines.catalogue -}}
 {{- end -}}

@@ -80,11 +80,22 @@ async fn every_variable_is_one_that_the_server_knows_and_numbers_stay_whole() {
         ("BERTH_FORGE_APP_ID", "12345678"),
         ("BERTH_OUTBOX_LIMIT", "4000000000"),
         ("BERTH_POOL_SIZE", "0"),
+        ("BERTH_PREVIEW_URL", "https://*.previews.example.net"),
         ("BERTH_FORGE_SHARED", "false"),
         ("BERTH_CORS_ORIGINS", "https://a.example.com,https://b.example.com"),
     ] {
         assert!(items(&container["env"]).contains(&json!({"name": name, "value": value})), "{name}");
     }
+}
+
+#[tokio::test]
+async fn the_preview_domain_leads_where_the_api_does_and_is_not_set_unless_given() {
+    let objects = render(&[EVERYTHING]).await;
+    let ingress = &find(&objects, "Ingress", "berth")["spec"];
+    let host = "*.previews.example.net";
+    assert_eq!(ingress["rules"][1], json!({"host": host, "http": ingress["rules"][0]["http"]}));
+    assert_eq!(ingress["tls"][1], json!({"hosts": [host], "secretName": "previews-tls"}));
+    assert!(!json!(render(&[IMAGES]).await).to_string().contains("BERTH_PREVIEW_URL"));
 }
 
 #[tokio::test]
