@@ -11,11 +11,14 @@ use axum::{
     extract::{Request, State},
     http::{
         HeaderMap, HeaderName, Method, StatusCode,
-        header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, RETRY_AFTER},
+        header::{
+            ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, RETRY_AFTER, SEC_WEBSOCKET_PROTOCOL, UPGRADE,
+        },
     },
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use berth_protocol::api::FileEntry;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
@@ -72,14 +75,14 @@ impl Guard {
             [any] if any == "*" => AllowOrigin::any(),
             origins => AllowOrigin::list(origins.iter().cloned()),
         };
-        let own = ["idempotency-key", "last-event-id"].map(HeaderName::from_static);
+        let own = ["idempotency-key", "if-none-match", "last-event-id"].map(HeaderName::from_static);
         let headers: Vec<_> =
             [ACCEPT, AUTHORIZATION, CONTENT_TYPE, IF_MATCH].into_iter().chain(own).collect();
         let layer = CorsLayer::new()
             .allow_origin(origins)
             .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
             .allow_headers(headers)
-            .expose_headers([RETRY_AFTER, ETAG])
+            .expose_headers([RETRY_AFTER, ETAG, HeaderName::from_static(FileEntry::EXECUTABLE_HEADER)])
             .max_age(PREFLIGHT_LIFE);
         Some(layer)
     }
@@ -147,13 +150,25 @@ pub async fn tidy(api: Arc<Api>) {
 
 fn presented(headers: &HeaderMap) -> Result<&str, ApiError> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let websocket = headers.get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
     match header.and_then(|header| header.split_once(' ')) {
         Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => Ok(key.trim()),
+        _ if websocket => offered(headers).ok_or_else(|| {
+            unauthorized(
+                "Send a key, as `Authorization: Bearer KEY` or as the subprotocol `berth.bearer.KEY`.",
+            )
+        }),
         _ => Err(unauthorized("Send a key, as `Authorization: Bearer KEY`.")),
     }
 }
 
-async fn authenticate(api: &Arc<Api>, key: &str) -> Result<Caller, ApiError> {
+/// The subprotocols are the only header that a page can set on a WebSocket.
+fn offered(headers: &HeaderMap) -> Option<&str> {
+    let lists = headers.get_all(SEC_WEBSOCKET_PROTOCOL).into_iter().filter_map(|value| value.to_str().ok());
+    lists.flat_map(|list| list.split(',')).find_map(|protocol| protocol.trim().strip_prefix("berth.bearer."))
+}
+
+pub(super) async fn authenticate(api: &Arc<Api>, key: &str) -> Result<Caller, ApiError> {
     let (guard, hash) = (&api.guard, secret::hash(key));
     // How long it takes to compare two hashes says nothing about the key.
     if hash == secret::hash(api.operator_key.expose_secret()) {
