@@ -244,8 +244,12 @@ impl Spec {
         self.size.as_deref().unwrap_or(catalogue::DEFAULT).to_owned()
     }
 
-    /// The variables of the project's processes.
+    /// The variables of the project's processes: its owner's credentials, and over them its own.
     pub fn environment(&self) -> BTreeMap<String, String> {
+        self.credentials.inherited.clone().into_iter().chain(self.own_environment()).collect()
+    }
+
+    pub fn own_environment(&self) -> BTreeMap<String, String> {
         self.env.clone().into_iter().chain(self.credentials.variables()).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod kinds;
+mod owner_credentials;
 mod property;
 mod time_travel;
 

@@ -12,7 +12,7 @@ const LONGEST_NAME: usize = 500;
 const LONGEST_LIMIT_SECONDS: u64 = 366 * 24 * 3600;
 /// Linux takes no single argument or variable of 128 KiB or more.
 const LARGEST_STRING: usize = 120 << 10;
-/// Two environments and a command together stay under the 2 MiB that Linux takes in all.
+/// Three environments and a command together stay under the 2 MiB that Linux takes in all.
 const LARGEST_LIST: usize = 256 << 10;
 const MOST_ITEMS: usize = 4096;
 const LARGEST_STDIN: usize = 1 << 20;
@@ -27,7 +27,7 @@ pub fn canvas_id(canvas_id: &str) -> Result<(), ApiError> {
 
 pub fn spec(spec: &Spec) -> Result<(), ApiError> {
     label("name", &spec.name, LONGEST_NAME)?;
-    env(&spec.environment())?;
+    env(&spec.own_environment())?;
     keep(&spec.keep)?;
     spec.source.as_ref().map(source).transpose()?;
     if !spec.setup.is_empty() {
@@ -74,11 +74,15 @@ pub fn credential(name: &str, value: &str, connected: usize) -> Result<(), ApiEr
     }
     if connected > MOST_CREDENTIALS {
         return Err(ApiError::too_large(format!(
-            "A project may have {MOST_CREDENTIALS} credentials. Remove one."
+            "A project or an owner may have {MOST_CREDENTIALS} credentials. Remove one."
         )));
     }
     bytes("value", value.len(), LARGEST_CREDENTIAL)?;
     argument("value", value)
+}
+
+pub fn owner_credentials(variables: &BTreeMap<String, String>) -> Result<(), ApiError> {
+    list("credentials", variables.iter().map(|(name, value)| name.len() + value.len()))
 }
 
 fn keep(paths: &[String]) -> Result<(), ApiError> {

@@ -27,7 +27,7 @@ macro_rules! select_projects {
                     (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired'
                         AND (r.place IS NULL OR r.place IN (SELECT id FROM replicas))) AS retiring,
                     s.account, s.repository, s.omissions, s.trouble, s.delivery, s.refusals, s.relocations,
-                    f.moves AS f_moves, h.moves AS h_moves,
+                    f.moves AS f_moves, h.moves AS h_moves, c.variables AS inherited,
                     f.tip AS f_tip, f.tip_at AS f_tip_at, f.tip_upload AS f_tip_upload,
                     f.pushed AS f_pushed, f.pushed_at AS f_pushed_at, f.pushed_upload AS f_pushed_upload,
                     h.tip AS h_tip, h.tip_at AS h_tip_at, h.tip_upload AS h_tip_upload,
@@ -36,6 +36,7 @@ macro_rules! select_projects {
              JOIN saves s ON s.project_id = p.id
              JOIN chains f ON f.project_id = p.id AND f.chain = 'files'
              JOIN chains h ON h.project_id = p.id AND h.chain = 'history'
+             LEFT JOIN owner_credentials c ON c.owner_id = p.owner_id
              LEFT JOIN machines m ON m.project_id = p.id AND m.state = 'live' ",
             $rest
         ))
@@ -227,6 +228,7 @@ impl Store {
             update.bind(owed).bind(seen.id.as_str()).execute(&mut *transaction).await?;
         }
         self.announce_change(&mut transaction, seen, change, now).await?;
+        self.end_requests_for(&mut transaction, seen, change, now).await?;
         transaction.commit().await?;
         Ok(true)
     }
@@ -251,13 +253,19 @@ impl Store {
         Ok(true)
     }
 
-    fn seal_spec(&self, id: &ProjectId, spec: &Spec) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn seal_spec(&self, id: &ProjectId, spec: &Spec) -> anyhow::Result<Vec<u8>> {
         Ok(self.cipher.seal(&spec_place(id), &serde_json::to_vec(spec)?))
+    }
+
+    pub(super) fn open_spec(&self, id: &ProjectId, sealed: &[u8]) -> anyhow::Result<Spec> {
+        Ok(serde_json::from_slice(&self.cipher.open(&spec_place(id), sealed)?)?)
     }
 
     fn read_project(&self, row: &AnyRow) -> anyhow::Result<Project> {
         let id = present(row.parsed("id"))?;
-        let spec = self.cipher.open(&spec_place(&id), &row.try_get::<Vec<u8>, _>("spec")?)?;
+        let owner: String = row.try_get("owner_id")?;
+        let mut spec = self.open_spec(&id, &row.try_get::<Vec<u8>, _>("spec")?)?;
+        spec.credentials.inherited = self.open_credentials(&owner, row.try_get("inherited")?)?;
         let machine = match row.parsed("machine_id")? {
             Some(id) => Some(Machine {
                 id,
@@ -273,12 +281,12 @@ impl Store {
         };
         Ok(Project {
             id,
-            owner: row.try_get("owner_id")?,
+            owner,
             canvas_id: row.try_get("canvas_id")?,
             created_at: present(row.time("created_at"))?,
             active_at: present(row.time("active_at"))?,
             generation: row.try_get("generation")?,
-            spec: serde_json::from_slice(&spec)?,
+            spec,
             lifecycle: present(row.json("lifecycle"))?,
             machine,
             retiring: row.try_get::<i64, _>("retiring")? > 0,
