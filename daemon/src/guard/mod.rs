@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use berth_protocol::{api::Fault, tunnel::Phase};
 
+pub use self::quota::{level, used};
 use crate::{checkpoint::Effort, worker::Machine};
 
 /// Never returns.

@@ -80,6 +80,16 @@ async fn until_worth_a_walk(mut level: Option<u64>, room: u64, is_over: bool, co
     }
 }
 
+/// What counts against the quota, by a walk.
+pub fn used() -> u64 {
+    measure().total()
+}
+
+/// A figure that costs no walk, and grows as the machine's usage does.
+pub fn level() -> Option<u64> {
+    usage::on_file_systems(&ROOTS)
+}
+
 fn measure() -> Usage {
     let mut tally = Tally::default();
     let [workspace, home, tmp, state] = ROOTS.map(|root| tally.tree(Path::new(root)));

@@ -120,7 +120,8 @@ impl Scan<'_> {
         }
         let start = self.path.len();
         self.patterns.extend(node.patterns.clone().map(|patterns| (start, patterns)));
-        for (name, dirty) in names.into_iter().filter(|(name, _)| depth > 0 || **name != *b".git") {
+        let is_work = |name: &[u8]| depth > 0 || (name != b".git" && !crate::files::is_draft(name));
+        for (name, dirty) in names.into_iter().filter(|(name, _)| is_work(name)) {
             self.path.truncate(start);
             self.path.extend(&name);
             let mut slot = node.entries.remove(&name);
