@@ -1,10 +1,13 @@
 //! Running commands.
 
-use berth_client::{CreateProject, ExecEvent, ExecRequest, UpdateProject};
-use berth_harness::wait;
-use futures::{StreamExt, TryStreamExt};
+use std::time::Duration;
 
-use crate::berth::embedded;
+use berth_client::{CreateProject, ExecEvent, ExecRequest, UpdateProject};
+use berth_harness::{process, scenarios::machine, wait};
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::timeout;
+
+use crate::berth::{embedded, workspace};
 
 fn sh(script: &str) -> ExecRequest {
     ExecRequest::new(["sh", "-c", script])
@@ -63,6 +66,43 @@ async fn each_way_that_a_command_can_end_is_reported() {
     assert!(error.problem().unwrap().status == 400 && error.to_string().contains("no/such/place"), "{error}");
 
     assert_eq!(run(sh("sleep 1000 & echo started")).await.unwrap().stdout, "started\n");
+}
+
+#[tokio::test]
+async fn a_command_returns_when_it_ends_although_a_child_keeps_its_pipes_and_runs_on() {
+    let server = embedded(&[]).await;
+    let project = server.open("background").await;
+    for child in ["sleep 1000", "setsid sleep 1000", "while sleep 0.01; do echo more; done", "timeout 60 yes"]
+    {
+        let mut request = sh(&format!("exec 3<&0; {{ {child}; }} <&3 >&2 & echo $!; exit 4"));
+        request.stdin = Some("unread".repeat(50_000));
+        let running = timeout(wait::DEADLINE, server.client.exec(&project.id, &request));
+        let result = running.await.expect(child).unwrap();
+        assert_eq!(result.exit_code, 4, "{child}");
+        server.bash(&project, &format!("kill {}", result.stdout)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_command_fails_promptly_when_the_tunnel_drops() {
+    let server = embedded(&[]).await;
+    let project = server.open("dropped").await;
+    let request = sh("touch started; sleep 1000");
+    let mut stream = server.client.exec_stream(&project.id, &sh("sleep 1000")).await.unwrap();
+    let dropping = async {
+        let started = workspace(&server, &project).join("started");
+        wait::until("the command to start", async || started.exists().then_some(())).await;
+        process::kill_machine(machine(&project));
+        // Well short of the 45 s after which a tunnel that has only gone silent is given up.
+        tokio::time::sleep(Duration::from_secs(30)).await;
+    };
+    let (whole, streamed) = tokio::select! {
+        answers = async { tokio::join!(server.client.exec(&project.id, &request), stream.next()) } => answers,
+        () = dropping => panic!("no answer"),
+    };
+    for error in [whole.unwrap_err(), streamed.unwrap().unwrap_err()] {
+        assert_eq!(error.problem().unwrap().code, "machine_unreachable");
+    }
 }
 
 #[tokio::test]
