@@ -205,7 +205,7 @@ impl Host {
         let data_dir = scratch.path().join("long name ".repeat(12));
         berth_orchestrator::data_dir::DataDir::new(data_dir.clone()).create().unwrap();
         let daemon = env!("CARGO_BIN_EXE_berthd").into();
-        Self { settings: LocalRuntime { data_dir, daemon, disk: 1 << 30 }, scratch }
+        Self { settings: LocalRuntime { data_dir, daemon, disk: 1 << 30, tools: Vec::new() }, scratch }
     }
 
     /// With a shell script in the daemon's place, to see the machine as its first process does.

@@ -51,22 +51,25 @@ pub fn detach<const N: usize>(command: &mut Command, passed: [RawFd; N]) {
 }
 
 /// Has root's process become `user`. That user may have no way into the data directory or to
-/// `daemon`, so first, in a mount namespace of the process's own, `daemon` is mounted on
-/// `daemon_mount` inside `directory`, and `directory` on [`STAGE`].
+/// what a machine is shown, so first, in a mount namespace of the process's own, each of `shown` is
+/// mounted on its name inside `directory`, and `directory` on [`STAGE`].
 pub fn demote(
     command: &mut Command,
     user: u32,
     directory: &Path,
-    daemon: &Path,
-    daemon_mount: &Path,
+    shown: &[(&Path, String)],
 ) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
-    let (directory, daemon, daemon_mount) = (text(directory)?, text(daemon)?, text(daemon_mount)?);
+    let shown = shown.iter().map(|(source, name)| Ok((text(source)?, text(&directory.join(name))?)));
+    let shown = shown.collect::<io::Result<Vec<_>>>()?;
+    let directory = text(directory)?;
     let prepare = move || {
         // SAFETY: no pointer is passed.
         Errno::result(unsafe { libc::unshare(libc::CLONE_NEWNS) })?;
         mount(c"none", c"/", libc::MS_REC | libc::MS_SLAVE)?;
-        mount(&daemon, &daemon_mount, libc::MS_BIND)?;
+        for (source, target) in &shown {
+            mount(source, target, libc::MS_BIND)?;
+        }
         mount(&directory, STAGE_C, libc::MS_REC | libc::MS_BIND)?;
         // SAFETY: the list of groups is empty, so its pointer is not read.
         unsafe {

@@ -8,6 +8,7 @@ mod examine;
 mod lifeline;
 mod network;
 mod sandbox;
+mod tools;
 mod watch;
 
 use std::{
@@ -113,10 +114,11 @@ impl Runtime for Local {
         Shape { image: "host".to_owned(), cpu: String::new(), memory: String::new(), disk: self.disk_quota }
     }
 
-    /// The host's other tools are mounted as they are, so only the daemon can be out of date.
+    /// The host's other tools are mounted as they are, so only the daemon and their list can be out of date.
     fn fingerprint(&self, shape: &Shape) -> String {
         let daemon = self.sandbox.daemon().metadata().ok().map(|file| (file.len(), file.mtime()));
-        fingerprint_of(&[format!("{daemon:?} {}", shape.disk).as_bytes()])
+        let tools: String = self.sandbox.added_tools().iter().map(|tool| format!(" {tool:?}")).collect();
+        fingerprint_of(&[format!("{daemon:?} {}{tools}", shape.disk).as_bytes()])
     }
 
     async fn claim(&self, _machine: &MachineId) -> Result<(), RuntimeError> {

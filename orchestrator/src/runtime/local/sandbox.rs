@@ -27,7 +27,7 @@ use super::{
     directory::{self, Directory},
     find_program,
     lifeline::Lifeline,
-    network,
+    network, tools,
 };
 use crate::config::LocalRuntime;
 
@@ -36,7 +36,7 @@ pub const DAEMON: &str = "/opt/berth/bin/berthd";
 pub const NO_BUBBLEWRAP: &str = "bubblewrap (`bwrap`) is not on PATH, and no machine runs without it; \
     install it with `sudo apt install bubblewrap`, or your system's equivalent";
 
-const PATH: &str = "/opt/berth/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The host's user for root's machines. Debian and systemd both leave this id unassigned.
 const UNPRIVILEGED: u32 = 65520;
 const END_TIMEOUT: Duration = Duration::from_secs(30);
@@ -80,6 +80,8 @@ pub struct Sandbox {
     host_user: Option<u32>,
     /// Private directories that lie among the tools.
     masked: Vec<PathBuf>,
+    /// Those of `BERTH_TOOLS`.
+    added: Vec<PathBuf>,
 }
 
 /// A sandbox that has just been started.
@@ -96,7 +98,12 @@ impl Sandbox {
         masked.sort();
         masked.dedup_by(|inner, outer| inner.starts_with(outer));
         let bubblewrap = find_program("bwrap").context(NO_BUBBLEWRAP)?;
-        Ok(Self { bubblewrap, daemon: settings.daemon.clone(), host_user, masked })
+        let added = tools::check(&settings.tools, &settings.data_dir, env::home_dir().as_deref())?;
+        Ok(Self { bubblewrap, daemon: settings.daemon.clone(), host_user, masked, added })
+    }
+
+    pub fn added_tools(&self) -> &[PathBuf] {
+        &self.added
     }
 
     pub fn bubblewrap(&self) -> &Path {
@@ -129,8 +136,12 @@ impl Sandbox {
         isolate(&mut command, directory);
         self.mount_tools(&mut command);
         if let Some(user) = self.host_user {
-            let daemon_mount = directory.path().join(directory::DAEMON_MOUNT);
-            detach::demote(&mut command, user, directory.path(), &self.daemon, &daemon_mount)?;
+            let mut shown = vec![(self.daemon.as_path(), directory::DAEMON_MOUNT.to_owned())];
+            for (index, tool) in self.added.iter().enumerate() {
+                fs::create_dir_all(directory.path().join(tools::mount(index)))?;
+                shown.push((tool, tools::mount(index)));
+            }
+            detach::demote(&mut command, user, directory.path(), &shown)?;
             let stage = Path::new(detach::STAGE);
             mount_own(&mut command, stage, &stage.join(directory::DAEMON_MOUNT));
         } else {
@@ -159,6 +170,14 @@ impl Sandbox {
         for path in &self.masked {
             command.arg("--tmpfs").arg(path).arg("--remount-ro").arg(path);
         }
+        // The added ones come first: a version manager's Node.js is meant to stand in for the system's.
+        let mut path = "/opt/berth/bin:".to_owned();
+        for (index, tool) in self.added.iter().enumerate() {
+            let staged = self.host_user.map(|_| Path::new(detach::STAGE).join(tools::mount(index)));
+            command.arg("--ro-bind").arg(staged.as_ref().unwrap_or(tool)).arg(tools::inside(index));
+            path += &format!("{}/bin:", tools::inside(index));
+        }
+        command.args(["--setenv", "PATH", &(path + SYSTEM_PATH)]);
     }
 }
 
@@ -172,7 +191,6 @@ fn isolate(command: &mut Command, directory: &Directory) {
         (machine::GATEWAY_VARIABLE, &format!("unix://{}", machine::TUNNEL_SOCKET)),
         ("HOME", machine::HOME),
         ("LANG", "C.UTF-8"),
-        ("PATH", PATH),
     ] {
         command.args(["--setenv", name, value]);
     }
