@@ -1,0 +1,83 @@
+//! Opening an agent's conversation: the one that it had, where it can take that up again.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+};
+
+use agent_client_protocol::{
+    schema::ProtocolVersion,
+    v1::schema::{
+        AgentCapabilities, Implementation, InitializeRequest, LoadSessionRequest, McpServer,
+        NewSessionRequest, ResumeSessionRequest, SessionId,
+    },
+};
+use berth_protocol::machine::WORKSPACE;
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+
+use super::{Trouble, peer::Peer};
+use crate::domain::Domain;
+
+const MAX_ID_BYTES: u64 = 1024;
+
+/// The MCP servers that every agent is given.
+fn mcp_servers() -> Vec<McpServer> {
+    Vec::new()
+}
+
+/// The client's file and terminal methods are not offered: an agent does its own I/O, in its domain.
+pub async fn greet(peer: &mut Peer) -> Result<AgentCapabilities, Trouble> {
+    let berth = Implementation::new("berth", env!("CARGO_PKG_VERSION"));
+    let agent = peer.call(InitializeRequest::new(ProtocolVersion::V1).client_info(berth)).await?;
+    if agent.protocol_version != ProtocolVersion::V1 {
+        return Err(Trouble::Nonsense(format!(
+            "speaks version {} of the protocol, not 1",
+            agent.protocol_version
+        )));
+    }
+    Ok(agent.agent_capabilities)
+}
+
+/// False if the agent offers no way to.
+pub async fn resume(peer: &mut Peer, offers: &AgentCapabilities, id: &SessionId) -> Result<bool, Trouble> {
+    if offers.session_capabilities.resume.is_some() {
+        peer.call(ResumeSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers())).await?;
+    } else if offers.load_session {
+        peer.call(LoadSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers())).await?;
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+pub async fn begin(peer: &mut Peer) -> Result<SessionId, Trouble> {
+    Ok(peer.call(NewSessionRequest::new(WORKSPACE).mcp_servers(mcp_servers())).await?.session_id)
+}
+
+/// The conversation's id is kept beside the agent's own record of it, so both last as long. The agent
+/// may put anything in its place, so it is opened in the agent's domain and never waited for.
+fn file(domain: &Domain) -> PathBuf {
+    domain.home().join(".berth-conversation")
+}
+
+pub fn recall(domain: &Domain) -> Option<SessionId> {
+    let path = file(domain);
+    let read = domain.run(move || {
+        let file = File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+        io::read_to_string(file.take(MAX_ID_BYTES))
+    });
+    read.ok().filter(|id| !id.is_empty()).map(SessionId::new)
+}
+
+pub fn remember(domain: &Domain, id: Option<&SessionId>) {
+    let (path, id) = (file(domain), id.map(ToString::to_string));
+    let written = domain.run(move || {
+        let _ = fs::remove_file(&path);
+        id.map_or(Ok(()), |id| File::create_new(path)?.write_all(id.as_bytes()))
+    });
+    if let Err(error) = written {
+        tracing::warn!(%error, "an agent's conversation will not outlast its process");
+    }
+}

@@ -1,0 +1,113 @@
+//! What Berth knows of Claude Code, Codex and Gemini CLI.
+
+use std::{collections::BTreeMap, path::Path};
+
+use berth_protocol::{api::AgentRuntime, work::Job};
+use serde_json::json;
+
+pub struct Preset {
+    pub runtime: AgentRuntime,
+    pub command: &'static [&'static str],
+    /// On npm.
+    pub package: &'static str,
+    /// The session mode in which it asks for permission.
+    pub mode: &'static str,
+    /// The variable that holds its key.
+    pub credential: &'static str,
+    /// What to run in a terminal to log in.
+    pub login: &'static str,
+}
+
+pub const PRESETS: [Preset; 3] = [
+    Preset {
+        runtime: AgentRuntime::ClaudeCode,
+        command: &["claude-agent-acp"],
+        package: "@agentclientprotocol/claude-agent-acp",
+        mode: "default",
+        credential: "ANTHROPIC_API_KEY",
+        login: "claude auth login",
+    },
+    Preset {
+        runtime: AgentRuntime::Codex,
+        command: &["codex-acp"],
+        package: "@agentclientprotocol/codex-acp",
+        mode: "read-only",
+        credential: "OPENAI_API_KEY",
+        login: "codex login --device-auth",
+    },
+    Preset {
+        runtime: AgentRuntime::Gemini,
+        command: &["gemini", "--acp"],
+        package: "@google/gemini-cli",
+        mode: "default",
+        credential: "GEMINI_API_KEY",
+        login: "NO_BROWSER=1 gemini",
+    },
+];
+
+/// Codex's sandbox needs mounts, which Landlock and a restricted Pod both forbid.
+const CODEX_INSTRUCTIONS: &str = "Your command sandbox cannot start in this machine, which is itself a sandbox. \
+    Run every command with `sandbox_permissions` set to `require_escalated` and a short justification.";
+
+pub fn of(runtime: AgentRuntime) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.runtime == runtime)
+}
+
+/// The agent's own, or else its preset's.
+pub fn command(job: &Job) -> Vec<String> {
+    let own = of(job.runtime).map_or(&[][..], |preset| preset.command);
+    job.command.clone().unwrap_or_else(|| own.iter().map(|&word| word.to_owned()).collect())
+}
+
+/// How an agent's process is started. A request that differs in this needs a new one.
+#[derive(PartialEq)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Launch {
+    pub fn of(job: &Job, attachments: &Path) -> Self {
+        let mut command = command(job);
+        let mut env = job.env.clone();
+        let mut default = |name: &str, value: &str| {
+            env.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        };
+        match job.runtime {
+            // After each request it would pay the model to guess the next, which nobody sees.
+            AgentRuntime::ClaudeCode => default("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false"),
+            AgentRuntime::Codex => {
+                // A snapshot of the shell would write the credentials into the home.
+                let mut config = json!({
+                    "developer_instructions": CODEX_INSTRUCTIONS,
+                    "features": { "shell_snapshot": false },
+                });
+                // Its own provider takes a key only by a login, which keeps it on disk for good.
+                if job.env.contains_key("OPENAI_API_KEY") && !job.env.contains_key("CODEX_CONFIG") {
+                    let url =
+                        job.env.get("OPENAI_BASE_URL").map_or("https://api.openai.com/v1", String::as_str);
+                    config["model_providers"] = json!({ "berth": {
+                        "name": "OpenAI", "base_url": url, "env_key": "OPENAI_API_KEY", "wire_api": "responses",
+                    }});
+                    default("MODEL_PROVIDER", "berth");
+                }
+                default("CODEX_CONFIG", &config.to_string());
+                default("INITIAL_AGENT_MODE", "read-only");
+                default("NO_BROWSER", "1");
+            }
+            AgentRuntime::Gemini => {
+                // Or it would ask before it opens an attachment, without saying which.
+                if job.command.is_none() {
+                    command.extend(["--include-directories".to_owned(), attachments.display().to_string()]);
+                }
+                // On a terminal of its own it wraps output at 80 columns, and a key in two pieces is not masked.
+                default("GEMINI_PTY_INFO", "child_process");
+                // It would start Node.js twice, to give it half of the host's memory.
+                default("GEMINI_CLI_NO_RELAUNCH", "1");
+                default("NO_BROWSER", "1");
+            }
+            _ => {}
+        }
+        Self { command, env }
+    }
+}
