@@ -12,6 +12,7 @@ pub mod process;
 pub mod proxy;
 pub mod receiver;
 pub mod scenarios;
+pub mod scripted;
 pub mod server;
 pub mod soak;
 pub mod user;
