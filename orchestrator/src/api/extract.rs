@@ -12,6 +12,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::problem::ApiError;
 
 const BODY_LIMIT: usize = 4 << 20;
+/// Has room for 8 MiB of attachments in base64, and a prompt.
+const LARGE_BODY_LIMIT: usize = 12 << 20;
 const BODY_TIME_LIMIT: Duration = Duration::from_secs(60);
 /// A parser's message quotes what it did not like, which may be long.
 const LONGEST_MESSAGE: usize = 600;
@@ -27,12 +29,27 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     }
 }
 
+/// A [`Body`] that may hold attachments.
+pub struct LargeBody<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for LargeBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        parse(&bytes_within(request, LARGE_BODY_LIMIT).await?).map(Self)
+    }
+}
+
 /// The whole body, within the limits on its size and on the time that it takes.
 pub async fn bytes(request: Request) -> Result<Vec<u8>, ApiError> {
+    bytes_within(request, BODY_LIMIT).await
+}
+
+async fn bytes_within(request: Request, limit: usize) -> Result<Vec<u8>, ApiError> {
     let late = |_| {
         ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "The body took over 60 s to arrive.")
     };
-    tokio::time::timeout(BODY_TIME_LIMIT, read(request)).await.map_err(late)?
+    tokio::time::timeout(BODY_TIME_LIMIT, read(request, limit)).await.map_err(late)?
 }
 
 /// The body of a route that takes none, which must not be ignored in silence.
@@ -40,21 +57,21 @@ pub async fn bytes(request: Request) -> Result<Vec<u8>, ApiError> {
 #[serde(deny_unknown_fields)]
 pub struct Nothing {}
 
-async fn read(request: Request) -> Result<Vec<u8>, ApiError> {
+async fn read(request: Request, limit: usize) -> Result<Vec<u8>, ApiError> {
     let mut chunks = request.into_body().into_data_stream();
     let (mut bytes, mut length) = (Vec::new(), 0);
     // Reading on for a while lets a client that is still sending see the answer, not a reset.
-    while length <= 4 * BODY_LIMIT
+    while length <= 4 * limit
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|_| ApiError::invalid("The body broke off."))?;
         length += chunk.len();
-        if length <= BODY_LIMIT {
+        if length <= limit {
             bytes.extend_from_slice(&chunk);
         }
     }
-    if length > BODY_LIMIT {
-        return Err(ApiError::too_large("The body is over the limit of 4 MiB."));
+    if length > limit {
+        return Err(ApiError::too_large(format!("The body is over the limit of {} MiB.", limit >> 20)));
     }
     Ok(bytes)
 }

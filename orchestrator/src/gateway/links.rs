@@ -53,6 +53,7 @@ pub struct Links {
 /// It outlasts the machine's connections, so that reconnecting does not renew its pace.
 struct Slot {
     pace: Arc<Pace>,
+    work_pace: Arc<Pace>,
     connections: u64,
     tunnel: Option<Tunnel>,
     contact: Contact,
@@ -182,8 +183,8 @@ impl Links {
         slot.connections += 1;
         slot.contact = Contact::Connected(Arc::default());
         let _ = self.news.send(slot.news(machine));
-        let (pace, connection) = (slot.pace.clone(), slot.connections);
-        Attachment { links: self.clone(), machine: machine.clone(), connection, pace }
+        let (pace, work_pace, connection) = (slot.pace.clone(), slot.work_pace.clone(), slot.connections);
+        Attachment { links: self.clone(), machine: machine.clone(), connection, pace, work_pace }
     }
 
     fn slots(&self) -> MutexGuard<'_, HashMap<MachineId, Slot>> {
@@ -194,7 +195,8 @@ impl Links {
 impl Slot {
     fn new() -> Self {
         let contact = Contact::Silent { since: clock::now() };
-        Self { pace: Arc::default(), connections: 0, tunnel: None, contact, elsewhere: Vec::new() }
+        let (pace, work_pace) = Default::default();
+        Self { pace, work_pace, connections: 0, tunnel: None, contact, elsewhere: Vec::new() }
     }
 
     fn news(&self, machine: &MachineId) -> News {
@@ -231,6 +233,8 @@ pub(super) struct Attachment {
     machine: MachineId,
     connection: u64,
     pace: Arc<Pace>,
+    /// Apart, so that talkative agents hold up no checkpoint.
+    pub work_pace: Arc<Pace>,
 }
 
 impl Attachment {

@@ -58,6 +58,11 @@ impl Reconciler {
         for project in self.store.unsettled_projects().await? {
             self.signals.changed(&project);
         }
+        // The gateway ends these on time, but only for a machine that is in touch.
+        for project in self.store.projects_with_overdue_requests(clock::now()).await? {
+            self.store.end_overdue(&project, clock::now()).await?;
+            self.signals.happened(&project);
+        }
         for machine in self.store.retired_machines().await? {
             self.signals.retired(&machine);
         }
