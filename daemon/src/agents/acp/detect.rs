@@ -6,13 +6,18 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
+    mem,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Arc,
     time::Duration,
 };
 
-use berth_protocol::api::{AgentRuntime, DetectedRuntime};
+use berth_protocol::{
+    api::{AgentRuntime, DetectedRuntime},
+    tunnel::Phase,
+};
 use nix::{
     libc::O_NONBLOCK,
     unistd::{AccessFlags, access},
@@ -21,11 +26,31 @@ use serde::Deserialize;
 use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::presets::PRESETS;
-use crate::domain::Domain;
+use crate::{domain::Domain, worker::Machine};
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_VERSION_BYTES: usize = 64;
 const MAX_MANIFEST_BYTES: u64 = 256 << 10;
+
+/// Looks as the daemon starts, and again once the project has had its say. Nothing waits for it.
+pub async fn report(machine: Arc<Machine>) {
+    look(&machine, None).await;
+    let _ = machine.status.subscribe().wait_for(|status| status.phase == Phase::Ready).await;
+    let path =
+        machine.assignment.borrow().as_ref().and_then(|assignment| assignment.env.get("PATH").cloned());
+    look(&machine, path).await;
+}
+
+async fn look(machine: &Machine, path: Option<String>) {
+    let found = match machine.domains.of(None) {
+        Ok(domain) => runtimes(&domain, path).await,
+        Err(_) => built_in(),
+    };
+    machine.status.send_if_modified(|status| {
+        let listed = status.abilities.as_mut().map(|abilities| &mut abilities.runtimes);
+        listed.is_some_and(|listed| mem::replace(listed, found) != *listed)
+    });
+}
 
 /// Those that need no program.
 pub fn built_in() -> Vec<DetectedRuntime> {
@@ -33,7 +58,7 @@ pub fn built_in() -> Vec<DetectedRuntime> {
 }
 
 /// `path` is the project's own PATH, if it has one. Only a program that npm did not install is run.
-pub async fn runtimes(domain: &Domain, path: Option<String>) -> Vec<DetectedRuntime> {
+async fn runtimes(domain: &Domain, path: Option<String>) -> Vec<DetectedRuntime> {
     let directories = path.clone().map(OsString::from).or_else(|| env::var_os("PATH")).unwrap_or_default();
     let env: BTreeMap<_, _> = path.map(|path| ("PATH".to_owned(), path)).into_iter().collect();
     let mut found = built_in();

@@ -28,6 +28,8 @@ use crate::domain::Domain;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a cancelled agent has to write its conversation down, before it is killed.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
+/// The exit code for a program that is not there, as in a shell.
+const NOT_FOUND: i32 = 127;
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(5);
 
 /// An agent's process and its conversation.
@@ -119,9 +121,14 @@ impl Session {
         earlier: Option<&SessionId>,
     ) -> Result<(SessionId, bool), Trouble> {
         let (launch, patience) = (Launch::of(turn.job(), &domain.attachments()), patience(turn));
+        // Gemini CLI does not start without it.
+        std::fs::create_dir_all(domain.attachments()).map_err(Trouble::Unstartable)?;
         let peer = Peer::start(domain, &launch).map_err(Trouble::Unstartable)?;
         let (_, peer) = self.process.insert((launch, peer));
-        let offers = within(patience, conversation::greet(peer)).await?;
+        let offers = match within(patience, conversation::greet(peer)).await {
+            Err(Trouble::Ended) if peer.exit_code().await == Some(NOT_FOUND) => return Err(Trouble::Missing),
+            offers => offers?,
+        };
         if let Some(id) = earlier {
             match within(patience, conversation::resume(peer, &offers, id)).await {
                 Ok(true) => return Ok((id.clone(), false)),
@@ -140,14 +147,14 @@ impl Session {
     /// An agent that merely answered with an error keeps its process. One that wants a login does not,
     /// since it may read that only as it starts.
     async fn fail(&mut self, trouble: Trouble, turn: &Turn) -> Ending {
-        let exit_code = match (&trouble, &mut self.process) {
+        let exit_code = match (&trouble, &self.process) {
             (Trouble::Ended, Some((_, peer))) => peer.exit_code().await,
             _ => None,
         };
         let sound =
             matches!(trouble, Trouble::Refused(_)) && !trouble.wants_login() && self.conversation.is_some();
         let stderr = if sound { String::new() } else { self.kill().await };
-        Ending::Failed { fault: trouble.fault(turn.job(), exit_code, &stderr), exit_code: None }
+        Ending::Failed { fault: trouble.fault(turn.job(), exit_code, &turn.masked(&stderr)), exit_code: None }
     }
 
     /// Gives the last of its stderr.

@@ -26,7 +26,6 @@ const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_UNSENT_BYTES: usize = 2 << 20;
 /// In a row. A few are let pass, since programs print banners and warnings.
 const MAX_STRAY_LINES: u32 = 100;
-const STDERR_LINES: usize = 20;
 /// How long the rest of what a process printed may take to arrive, once it has ended.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -209,17 +208,15 @@ impl Peer {
     }
 
     /// Of an agent that has ended by itself, or is about to.
-    pub async fn exit_code(&mut self) -> Option<i32> {
+    pub async fn exit_code(&self) -> Option<i32> {
         timeout(4 * LINGER, self.tree.wait()).await.ok()
     }
 
-    /// Kills the agent with all that it started, and gives the last lines of its stderr.
+    /// Kills the agent with all that it started, and gives the end of its stderr.
     pub async fn kill(&mut self) -> String {
         self.tree.kill().await;
         let _ = timeout(LINGER, self.stderr.wait_for(|_| false)).await;
-        let tail = self.stderr.borrow();
-        let lines: Vec<_> = tail.text().lines().map(str::to_owned).collect();
-        lines[lines.len().saturating_sub(STDERR_LINES)..].join("\n")
+        self.stderr.borrow().text().into_owned()
     }
 }
 

@@ -8,8 +8,11 @@ use berth_protocol::{api::Fault, work::Job};
 use super::presets;
 
 const AUTH_REQUIRED: i32 = -32000;
+const STDERR_LINES: usize = 20;
+const STDERR_BYTES: usize = 3000;
 
 pub enum Trouble {
+    Missing,
     Unstartable(io::Error),
     /// Its process has, or its output.
     Ended,
@@ -27,12 +30,13 @@ impl Trouble {
         matches!(self, Self::Refused(error) if matches!(i32::from(error.code), AUTH_REQUIRED | 401))
     }
 
+    /// `stderr` is masked already, since half a secret could not be.
     pub fn fault(&self, job: &Job, exit_code: Option<i32>, stderr: &str) -> Fault {
         let preset = presets::of(job.runtime);
         let program = presets::command(job).into_iter().next().unwrap_or_default();
         let check = "Check that its command speaks the Agent Client Protocol on its standard streams.";
         let mut detail = match self {
-            Self::Unstartable(error) if error.kind() == io::ErrorKind::NotFound => {
+            Self::Missing => {
                 let remedy = match preset.filter(|_| job.command.is_none()) {
                     Some(preset) => format!("Install `{}` from npm, with Node.js 22,", preset.package),
                     None => "Install it".to_owned(),
@@ -66,6 +70,8 @@ impl Trouble {
             Self::Silent(limit) => format!("The agent was not ready within {} s. {check}", limit.as_secs()),
             Self::Nonsense(what) => format!("The agent {what}, and was stopped. {check}"),
         };
+        let bytes: usize = stderr.split_inclusive('\n').rev().take(STDERR_LINES).map(str::len).sum();
+        let stderr = stderr[stderr.ceil_char_boundary(stderr.len() - bytes.min(STDERR_BYTES))..].trim_end();
         if !stderr.is_empty() {
             detail += &format!(" Its last output:\n{stderr}");
         }
