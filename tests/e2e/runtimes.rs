@@ -5,7 +5,7 @@ mod scripted;
 
 use berth_client::{
     AgentRequest, AgentRuntime, Approval, CreateAgent, CreateRequest, Decide, Decision, Permission, Project,
-    PutCredential, TimelineEvent,
+    PutCredential,
 };
 use berth_harness::{server::Server, wait};
 use berth_protocol::{AgentId, RequestId};
@@ -23,7 +23,7 @@ struct Desk {
 struct Done {
     request: AgentRequest,
     asked: Vec<Permission>,
-    events: Vec<TimelineEvent>,
+    events: Vec<Value>,
 }
 
 impl Desk {
@@ -111,7 +111,7 @@ impl Desk {
             Some(self.request(id).await).filter(|request| request.state.has_ended())
         })
         .await;
-        let mut page = self.http(Method::GET, &format!("events?request_id={id}&limit=100"), None).await;
+        let mut page = self.http(Method::GET, &format!("events?request_id={id}&limit=500"), None).await;
         Done { request, asked, events: from_value(page["items"].take()).unwrap() }
     }
 
@@ -131,7 +131,11 @@ impl Desk {
 
 impl Done {
     fn payloads(&self, kind: &str) -> Vec<Value> {
-        self.events.iter().filter(|event| event.kind == kind).map(|event| event.payload.clone()).collect()
+        self.events
+            .iter()
+            .filter(|event| event["type"] == kind)
+            .map(|event| event["payload"].clone())
+            .collect()
     }
 
     /// All that the agent said, in a request that must have completed.
