@@ -26,6 +26,7 @@ CREATE TABLE requests (
     cancelling BIGINT NOT NULL DEFAULT 0,
     recorded   BIGINT NOT NULL DEFAULT 0, -- how many of its entries are in the timeline
     reported   BIGINT NOT NULL DEFAULT 0, -- their bytes
+    seq        BIGINT NOT NULL DEFAULT 0, -- that of its last event
     attached   BIGINT NOT NULL,           -- the bytes of its attachments, while they are kept
     bytes      BIGINT NOT NULL            -- of the request itself
 );

@@ -12,10 +12,11 @@ lint() {
   cargo fmt --all --check
   shellcheck --external-sources --check-sourced dev .ci/run "$one_node"
   "$tools/actionlint/bin/actionlint"
+  lint_browser
   lint_chart
-  "$python/ruff" check --no-cache tests/cluster/node
-  "$python/ruff" format --no-cache --check tests/cluster/node
-  "$python/mypy" --strict --cache-dir "$target/mypy" tests/cluster/node
+  "$python/ruff" check --no-cache tests/cluster/node tests/harness/scripted
+  "$python/ruff" format --no-cache --check tests/cluster/node tests/harness/scripted
+  "$python/mypy" --strict --cache-dir "$target/mypy" tests/cluster/node tests/harness/scripted
   # `--all-targets` leaves out the cluster suite, which has `test = false`.
   cargo clippy --workspace --locked --all-targets -- -D warnings
   cargo clippy --workspace --locked --test cluster -- -D warnings

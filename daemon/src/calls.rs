@@ -22,7 +22,12 @@ use crate::{
 pub async fn answer(machine: Arc<Machine>, mut stream: Stream) -> io::Result<()> {
     match stream.receive().await? {
         ToDaemon::Control => control(&machine, stream).await,
+        ToDaemon::Work => crate::agents::answer(&machine, stream).await,
         ToDaemon::Exec(exec) => exec::answer(&machine, exec, stream).await,
+        ToDaemon::Ports => crate::ports::list(stream).await,
+        ToDaemon::Connect { port } => crate::ports::connect(port, stream).await,
+        ToDaemon::Files(call) => crate::files::answer(&machine, call, stream).await,
+        ToDaemon::Terminal(call) => crate::terminal::answer(&machine, call, stream).await,
         ToDaemon::Rewind { commit } => {
             let reply = rewind(&machine, commit, &mut stream).await;
             stream.send(&reply).await

@@ -1,11 +1,11 @@
 //! The `Exec` call: admitting a command, and relaying between it and the stream.
 
-use std::{io, mem, path::Path, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use berth_protocol::{
     api::Fault,
     machine::WORKSPACE,
-    tunnel::{Cancel, Exec, ExecEvent, Phase},
+    tunnel::{Cancel, Exec, ExecEvent},
 };
 use berth_tunnel::Stream;
 use nix::unistd::{AccessFlags, access};
@@ -15,9 +15,6 @@ use crate::{
     process::{Event, Process, Spec},
     worker::Machine,
 };
-
-/// How many commands run at once. What they leave running in the background does not count.
-pub const MAX_COMMANDS: usize = 64;
 
 pub async fn answer(machine: &Machine, exec: Exec, stream: Stream) -> io::Result<()> {
     let (mut reader, mut writer) = stream.split();
@@ -60,36 +57,15 @@ pub async fn answer(machine: &Machine, exec: Exec, stream: Stream) -> io::Result
 }
 
 async fn admit(machine: &Machine, exec: Exec) -> Result<Process, Fault> {
-    let not_running = |why: &str| Fault::new("project_not_running", format!("The machine {why}."));
-    let check_seal = || match machine.markers.get().sealed {
-        _ if machine.ending.is_cancelled() => Err(not_running("is shutting down")),
-        Some(sealed) if exec.generation <= sealed => Err(not_running("is closing; open the project again")),
-        _ => Ok(()),
-    };
-    check_seal()?;
-    if machine.settled_phase().await != Phase::Ready {
-        return Err(not_running("is not ready; wait until the project is running"));
-    }
-    if !machine.learns_of(exec.generation).await {
-        return Err(not_running("has not been told the project's latest settings; try again"));
-    }
-    let mut newest = machine.admission.lock().await;
-    check_seal()?;
-
+    let _admission = machine.admit(exec.generation).await?;
     let cwd = exec.cwd.as_ref().map_or_else(|| WORKSPACE.into(), |cwd| Path::new(WORKSPACE).join(cwd));
     // The dot makes a file fail as well.
     if let Err(error) = access(&cwd.join("."), AccessFlags::X_OK) {
         let detail = format!("The command cannot run in {}: {}.", cwd.display(), error.desc());
         return Err(Fault::new("invalid_cwd", detail));
     }
-    let slot = machine.slots.clone().try_acquire_owned().map_err(|_| {
-        let detail = format!("The machine runs {MAX_COMMANDS} commands, its limit. Wait for one to end.");
-        Fault::new("too_many_commands", detail)
-    })?;
-    let Exec { generation, command, env, stdin, timeout_seconds, .. } = exec;
-    *newest = generation.max(*newest);
-    machine.report_busy(true);
-    machine.notices.send_if_modified(|notices| mem::take(&mut notices.stop_is_news));
+    let slot = machine.occupy()?;
+    let Exec { command, env, stdin, timeout_seconds, .. } = exec;
     let time_limit = Duration::from_secs(timeout_seconds);
-    Ok(Process::start(Spec { command, cwd, env, stdin, time_limit }, Some(slot)))
+    Ok(Process::start(&machine.domains, Spec { command, cwd, env, stdin, time_limit }, Some(slot)))
 }

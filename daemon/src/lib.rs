@@ -4,10 +4,14 @@
 //! answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. No daemon
 //! listens on a port or knows of the store, the forge or the runtime.
 
+mod admission;
+mod agents;
 mod calls;
 mod checkpoint;
 mod chore;
+mod domain;
 mod exec;
+mod files;
 mod guard;
 mod init;
 mod keep;
@@ -16,11 +20,13 @@ mod markers;
 mod namespace;
 mod notices;
 mod origin;
+mod ports;
 mod process;
 mod saver;
 mod settings;
 mod setup;
 mod socket;
+mod terminal;
 mod tools;
 mod worker;
 
@@ -39,6 +45,9 @@ enum Command {
     Install { destination: std::path::PathBuf },
     #[command(hide = true)]
     Worker,
+    /// Keeps an agent's processes together. `owner` is for a later daemon to read
+    #[command(hide = true)]
+    Hold { socket: std::os::fd::RawFd, owner: Vec<String> },
     /// One end of `berth doctor`'s test of the network
     #[command(hide = true)]
     Listen { port: u16 },
@@ -62,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Listen { port } => tools::listen(port),
         Command::Probe { addresses } => tools::probe(&addresses),
         Command::Worker => worker::run(),
+        Command::Hold { socket, .. } => agents::holder::run(socket),
         Command::GitRemote { .. } => Ok(origin::helper::run()),
     };
     outcome.unwrap_or_else(|error| {

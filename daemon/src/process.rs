@@ -2,36 +2,27 @@
 
 use std::{
     collections::BTreeMap,
-    env,
     io::{self, ErrorKind},
-    os::{
-        fd::AsFd,
-        unix::{ffi::OsStrExt, process::ExitStatusExt},
-    },
+    os::{fd::AsFd, unix::process::ExitStatusExt},
     path::PathBuf,
     process::Stdio,
     time::Duration,
 };
 
-use berth_protocol::machine::HOME;
 use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl, open},
-    sys::{
-        prctl,
-        signal::{Signal, killpg},
-        stat::Mode,
-    },
+    fcntl::{FcntlArg, fcntl},
+    sys::signal::{Signal, killpg},
     unistd::{self, Pid},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::{Child, Command},
+    process::Child,
     sync::{OwnedSemaphorePermit, mpsc},
     time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::settings::DEFAULT_PATH;
+use crate::domain::Domains;
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// With this many chunks unread, the command waits.
@@ -66,10 +57,10 @@ pub struct Process {
 impl Process {
     /// `slot` is held for as long as the main process lives. A command that cannot be started says
     /// so and exits, as in a shell.
-    pub fn start(spec: Spec, slot: Option<OwnedSemaphorePermit>) -> Self {
+    pub fn start(domains: &Domains, spec: Spec, slot: Option<OwnedSemaphorePermit>) -> Self {
         let (sender, events) = mpsc::channel(UNREAD_CHUNKS);
         let kill = CancellationToken::new();
-        match spawn(&spec) {
+        match spawn(domains, &spec) {
             Ok(child) => drop(tokio::spawn(supervise(child, spec, sender, kill.clone(), slot))),
             Err(error) => {
                 let program = spec.command.first().map_or("", String::as_str);
@@ -85,33 +76,12 @@ impl Process {
     }
 }
 
-fn spawn(spec: &Spec) -> io::Result<Child> {
-    let (program, args) = spec.command.split_first().ok_or(ErrorKind::NotFound)?;
-    let inherited = env::vars_os().filter(|(name, _)| !name.as_bytes().starts_with(b"BERTH_"));
-    let mut command = Command::new(program);
-    command.env_clear().env("PATH", DEFAULT_PATH).envs(inherited);
-    command.env("GIT_CONFIG_SYSTEM", crate::origin::config::system_file());
-    command.env("HOME", HOME).env("PWD", &spec.cwd).envs(&spec.env);
+fn spawn(domains: &Domains, spec: &Spec) -> io::Result<Child> {
+    let domain = domains.of(None)?;
+    let mut command = domain.command(&spec.command, &spec.cwd, &spec.env)?;
     command.stdin(if spec.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
-    command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    make_expendable(&mut command);
-    command.args(args).current_dir(&spec.cwd).process_group(0).spawn()
-}
-
-/// Has the kernel kill the command and its children, rather than the daemon, when memory runs out.
-#[allow(unsafe_code)]
-fn make_expendable(command: &mut Command) {
-    let adjust = || {
-        // The file is root's for as long as the process is not dumpable.
-        let _ = prctl::set_dumpable(true);
-        if let Ok(file) = open(c"/proc/self/oom_score_adj", OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())
-        {
-            let _ = unistd::write(file, b"1000");
-        }
-        Ok(())
-    };
-    // SAFETY: between the fork and the exec it makes only system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(adjust) };
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    domain.spawn(command)
 }
 
 async fn supervise(
@@ -242,7 +212,8 @@ mod tests {
             (&["/dev/null"], "", "berthd: /dev/null: Permission denied (os error 13)\n", 126),
             (&[], "", "berthd: : command not found\n", 127),
         ] {
-            let result = finish(Process::start(spec(command, Path::new("/")), None)).await;
+            let result =
+                finish(Process::start(&Domains::default(), spec(command, Path::new("/")), None)).await;
             assert_eq!(result, (stdout.into(), stderr.into(), code, false), "{command:?}");
         }
     }
@@ -251,7 +222,7 @@ mod tests {
     async fn more_input_and_output_than_a_pipe_holds_gets_through() {
         let text = "0123456789".repeat(200_000);
         let spec = Spec { stdin: Some(text.clone()), ..spec(&["cat"], Path::new("/")) };
-        assert!(finish(Process::start(spec, None)).await.0 == text);
+        assert!(finish(Process::start(&Domains::default(), spec, None)).await.0 == text);
     }
 
     #[tokio::test]
@@ -259,7 +230,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let script =
             "(until [ -e go ] || [ ! -e \"$PWD\" ]; do sleep 0.01; done; seq 100000 && touch done) & echo hi";
-        assert_eq!(finish(Process::start(spec(&["sh", "-c", script], dir.path()), None)).await.0, "hi\n");
+        assert_eq!(
+            finish(Process::start(&Domains::default(), spec(&["sh", "-c", script], dir.path()), None))
+                .await
+                .0,
+            "hi\n"
+        );
         std::fs::write(dir.path().join("go"), "").unwrap();
         until(|| dir.path().join("done").exists()).await;
     }
@@ -267,14 +243,21 @@ mod tests {
     #[tokio::test]
     async fn a_command_runs_on_when_nobody_listens() {
         let dir = tempfile::tempdir().unwrap();
-        drop(Process::start(spec(&["sh", "-c", "seq 500000 && touch done"], dir.path()), None));
+        drop(Process::start(
+            &Domains::default(),
+            spec(&["sh", "-c", "seq 500000 && touch done"], dir.path()),
+            None,
+        ));
         until(|| dir.path().join("done").exists()).await;
     }
 
     #[tokio::test]
     async fn a_cancel_kills_the_whole_group() {
-        let mut process =
-            Process::start(spec(&["sh", "-c", "sleep 60 & echo $!; wait"], Path::new("/")), None);
+        let mut process = Process::start(
+            &Domains::default(),
+            spec(&["sh", "-c", "sleep 60 & echo $!; wait"], Path::new("/")),
+            None,
+        );
         let Some(Event::Stdout(pid)) = process.events.recv().await else { panic!("no pid was printed") };
         process.kill.cancel();
         assert_eq!(finish(process).await, (String::new(), String::new(), 137, false));
@@ -286,7 +269,7 @@ mod tests {
     async fn the_time_limit_holds_while_nobody_reads_the_output() {
         let slots = std::sync::Arc::new(tokio::sync::Semaphore::new(1));
         let spec = Spec { time_limit: Duration::from_millis(200), ..spec(&["yes"], Path::new("/")) };
-        let process = Process::start(spec, slots.clone().try_acquire_owned().ok());
+        let process = Process::start(&Domains::default(), spec, slots.clone().try_acquire_owned().ok());
         until(|| slots.available_permits() == 1).await;
         let (stdout, _, exit_code, timed_out) = finish(process).await;
         assert_eq!((exit_code, timed_out), (137, true));

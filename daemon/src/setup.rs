@@ -38,7 +38,7 @@ async fn attempt(machine: &Machine) -> Option<Fault> {
         machine.enter(Phase::SettingUp, None);
         let spec =
             Spec { command, cwd: WORKSPACE.into(), env: assignment.env, stdin: None, time_limit: TIME_LIMIT };
-        Process::start(spec, None)
+        Process::start(&machine.domains, spec, None)
     };
     let mut tail = Vec::new();
     let what = loop {

@@ -6,6 +6,7 @@ use berth_protocol::{
     api::{Fault, LeftOut},
     machine::{STATE, WORKSPACE},
     tunnel::{Assignment, Phase, Status},
+    work::Abilities,
 };
 use nix::sys::{
     prctl,
@@ -20,9 +21,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    admission::MAX_COMMANDS,
+    agents::acp::detect,
     calls,
     checkpoint::{Effort, Engine, Failure, Report},
-    exec::MAX_COMMANDS,
+    domain::Domains,
     guard,
     keep::Keeper,
     link::{self, Connection, Link, reconnected},
@@ -51,6 +54,10 @@ pub struct Machine {
     pub status: watch::Sender<Status>,
     pub notices: watch::Sender<Notices>,
     pub saver: Saver,
+    pub agents: crate::agents::Agents,
+    pub domains: Domains,
+    pub terminals: crate::terminal::Terminals,
+    pub files: crate::files::Files,
     /// In bytes.
     pub disk_quota: Option<u64>,
     /// The newest generation of which a command has started. Held to start a command, and
@@ -105,7 +112,12 @@ pub fn run() -> anyhow::Result<ExitCode> {
 async fn serve(settings: Settings, namespace: Namespace, ending: CancellationToken) -> ExitCode {
     tracing::info!(machine = %settings.hello.machine, version = env!("CARGO_PKG_VERSION"), "started");
     let (dialled, connection) = watch::channel(Connection::Down);
-    let status = watch::Sender::new(Status::default());
+    if let Err(error) = crate::origin::config::install() {
+        tracing::warn!(%error, "only the workspace's own repository will know origin");
+    }
+    let domains = Domains::default();
+    let abilities = Abilities { landlock: domains.landlock(), runtimes: detect::built_in() };
+    let status = watch::Sender::new(Status { abilities: Some(abilities), ..Status::default() });
     let assignment = watch::Sender::new(None);
     let markers = Arc::new(Markers::load(STATE.into()));
     let gateway = Link { connection: connection.clone(), runtime: Handle::current() };
@@ -114,6 +126,10 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
     let machine = Arc::new(Machine {
         keeper: Keeper::new(assignment.subscribe(), connection.clone(), notices.clone()),
         notices,
+        agents: crate::agents::Agents::recover(std::path::Path::new(STATE).join("requests")).await,
+        domains,
+        files: crate::files::Files::new(settings.disk_quota),
+        terminals: Default::default(),
         disk_quota: settings.disk_quota,
         markers,
         saver: Saver::new(engine, status.clone(), assignment.subscribe()),
@@ -125,10 +141,8 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         connection,
         namespace,
     });
-    if let Err(error) = crate::origin::config::install() {
-        tracing::warn!(%error, "only the workspace's own repository will know origin");
-    }
     tokio::spawn(crate::socket::serve(machine.connection.clone()));
+    tokio::spawn(detect::report(machine.clone()));
     let called = machine.clone();
     tokio::spawn(link::maintain(settings, dialled, move |stream| {
         tokio::spawn(calls::answer(called.clone(), stream));
@@ -257,6 +271,9 @@ impl Machine {
         if *newest > generation {
             return None;
         }
+        self.agents.close(self.ending.is_cancelled()).await;
+        // An interactive shell ignores SIGTERM.
+        self.terminals.hang_up(|_| true);
         self.namespace.stop_others().await;
         Some(self.save(turn, Effort::Final).await)
     }

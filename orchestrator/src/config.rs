@@ -52,6 +52,8 @@ pub struct Config {
     pub outbox_limit: u64,
     pub events: events::EventSettings,
     pub limits: Limits,
+    /// Absent for names under `localhost`, on the API's port.
+    pub preview_domain: Option<crate::preview::address::Domain>,
     pub pool: PoolSettings,
     pub access: AccessSettings,
 }
@@ -98,6 +100,8 @@ pub struct LocalRuntime {
     pub daemon: PathBuf,
     /// A new machine's disk quota, in bytes.
     pub disk: u64,
+    /// More directories that machines see, each with a `bin` for their PATH.
+    pub tools: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone)]

@@ -38,10 +38,15 @@ struct Batch {
     records: Vec<EventRecord>,
 }
 
-/// One stream's place in the log.
-pub struct Follower {
+/// Counts as one of the streams that a replica serves.
+pub struct Place {
     feed: Arc<Feed>,
     scope: EventFilter,
+}
+
+/// One stream's way through the log.
+pub struct Follower {
+    place: Place,
     filter: EventFilter,
     position: u64,
     latest: watch::Receiver<Arc<Batch>>,
@@ -78,21 +83,41 @@ impl Feed {
         }
     }
 
-    /// Follows what `filter` matches above `position`. `None` if there are too many streams in all,
-    /// or of those who may see `scope`.
+    /// Never returns.
+    pub async fn prune_timelines(self: Arc<Self>, retention: Option<Duration>) {
+        let Some(retention) = retention else { return std::future::pending().await };
+        loop {
+            let pruning = async {
+                let cutoff = clock::now().checked_sub(retention)?;
+                self.store.prune_timelines(cutoff).await?;
+                self.store.prune_requests(cutoff).await
+            };
+            if let Err(error) = pruning.await {
+                tracing::warn!(error = format!("{error:#}"), "cannot prune timelines");
+            }
+            sleep(retention.clamp(TROUBLE_PAUSE, PRUNE_INTERVAL)).await;
+        }
+    }
+
+    /// Follows what `filter` matches above `position`. `None` if it is not admitted.
     pub fn follow(
         self: &Arc<Self>,
         scope: EventFilter,
         filter: EventFilter,
         position: u64,
     ) -> Option<Follower> {
+        Some(Follower { place: self.admit(scope)?, filter, position, latest: self.latest.subscribe() })
+    }
+
+    /// `None` if there are too many streams in all, or of those who may see `scope`.
+    pub fn admit(self: &Arc<Self>, scope: EventFilter) -> Option<Place> {
         let mut streams = self.streams();
         let own = streams.get(&scope).copied().unwrap_or(0);
         if own >= MOST_STREAMS_OF_A_CALLER || streams.values().sum::<usize>() >= MOST_STREAMS {
             return None;
         }
         streams.insert(scope.clone(), own + 1);
-        Some(Follower { feed: self.clone(), scope, filter, position, latest: self.latest.subscribe() })
+        Some(Place { feed: self.clone(), scope })
     }
 
     async fn look(&self) -> anyhow::Result<()> {
@@ -129,7 +154,8 @@ impl Follower {
                     |record: &&EventRecord| record.event.id > position && self.filter.matches(record);
                 (batch.records.iter().filter(wanted).cloned().collect(), batch.head)
             } else {
-                let Ok(records) = self.feed.store.events(&self.filter, position, batch.head, BATCH).await
+                let Ok(records) =
+                    self.place.feed.store.events(&self.filter, position, batch.head, BATCH).await
                 else {
                     sleep(TROUBLE_PAUSE).await;
                     continue;
@@ -146,7 +172,7 @@ impl Follower {
     }
 }
 
-impl Drop for Follower {
+impl Drop for Place {
     fn drop(&mut self) {
         let mut streams = self.feed.streams();
         if let Some(others) = streams.remove(&self.scope).map(|count| count - 1).filter(|others| *others > 0)

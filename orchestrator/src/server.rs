@@ -17,6 +17,7 @@ use crate::{
     forge,
     gateway::{self, Gateway, Links},
     metrics::{self, Scraper},
+    preview::{Previews, address::Domain},
     pusher::Pusher,
     queue,
     reconciler::{Pool, Reconciler},
@@ -144,6 +145,7 @@ impl Server {
         let webhook_guard = webhooks::Guard::new(&config.events.webhook_allow);
         workers.spawn(feed.clone().run());
         workers.spawn(feed.clone().prune(config.events.retention));
+        workers.spawn(feed.clone().prune_timelines(config.events.timeline_retention));
         workers.spawn(webhooks::deliver(store.clone(), webhook_guard.clone()));
         let scraper = Arc::new(Scraper::new(store.clone(), links.clone(), pool_size));
         let scraper_on_api = metrics_listener.is_none().then(|| scraper.clone());
@@ -154,6 +156,8 @@ impl Server {
 
         let stopping = CancellationToken::new();
         let operator_key = config.operator_key;
+        let domain = config.preview_domain.unwrap_or_else(|| Domain::localhost(address.port()));
+        let previews = Previews::new(&store, domain, &operator_key).await?;
         let api = Api {
             reconciler: reconciler.clone(),
             store: store.clone(),
@@ -163,6 +167,8 @@ impl Server {
             signals,
             limits,
             operator_key,
+            previews,
+            activity: api::Activity::default(),
             guard: api::Guard::new(&store, config.access).await?,
             feed,
             webhook_guard,
@@ -229,5 +235,6 @@ async fn serve_http(listener: TcpListener, api: Arc<Api>) {
     // Without it, each small event of a stream would wait for the one before to be acknowledged.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     // It retries a failed accept by itself, and so never fails.
-    let _ = axum::serve(listener, api::router(api)).with_graceful_shutdown(stopping).await;
+    let router = api::with_previews(api.clone(), api::router(api));
+    let _ = axum::serve(listener, router).with_graceful_shutdown(stopping).await;
 }

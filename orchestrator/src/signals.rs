@@ -1,10 +1,14 @@
 //! How one part of the orchestrator wakes the others. A signal carries no facts, which are all in
 //! the store, so one that is missed costs only time.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use berth_protocol::{MachineId, ProjectId};
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{broadcast, mpsc, watch};
 
 use crate::replicas::News;
 
@@ -16,7 +20,7 @@ pub struct Signals {
     reconciler: mpsc::UnboundedSender<ProjectId>,
     pusher: mpsc::UnboundedSender<ProjectId>,
     janitor: mpsc::UnboundedSender<MachineId>,
-    waiters: broadcast::Sender<ProjectId>,
+    waiters: Waiters,
     claims: broadcast::Sender<MachineId>,
     /// For the other replicas.
     news: broadcast::Sender<News>,
@@ -38,7 +42,7 @@ impl Signals {
             reconciler,
             pusher,
             janitor,
-            waiters: broadcast::Sender::new(1024),
+            waiters: Waiters::default(),
             claims: broadcast::Sender::new(1024),
             news: broadcast::Sender::new(8192),
         };
@@ -48,6 +52,11 @@ impl Signals {
     /// Something about the project may have changed.
     pub fn changed(&self, project: &ProjectId) {
         self.announce(News::Changed { project: project.clone() });
+    }
+
+    /// The project's timeline or its agents' work has changed, which is nothing to reconcile or push.
+    pub fn happened(&self, project: &ProjectId) {
+        self.announce(News::Happened { project: project.clone() });
     }
 
     /// The machine is to be destroyed.
@@ -76,8 +85,9 @@ impl Signals {
             News::Changed { project } => {
                 let _ = self.reconciler.send(project.clone());
                 let _ = self.pusher.send(project.clone());
-                let _ = self.waiters.send(project);
+                self.waiters.wake(&project);
             }
+            News::Happened { project } => self.waiters.wake(&project),
             News::Claimed { machine } => drop(self.claims.send(machine)),
             News::Retired { machine } => drop(self.janitor.send(machine)),
             _ => {}
@@ -90,13 +100,30 @@ impl Signals {
 
     /// Call this before the first look at the project, so that no change falls in between.
     pub fn watch(&self, project: &ProjectId) -> Watch {
-        Watch { project: project.clone(), changes: self.waiters.subscribe() }
+        let changes = self.waiters.lock().entry(project.clone()).or_default().subscribe();
+        Watch { project: project.clone(), changes: Some(changes), waiters: self.waiters.clone() }
+    }
+}
+
+/// By project, so that a signal costs nothing to those who wait for another.
+#[derive(Clone, Default)]
+struct Waiters(Arc<Mutex<HashMap<ProjectId, watch::Sender<()>>>>);
+
+impl Waiters {
+    fn wake(&self, project: &ProjectId) {
+        self.lock().get(project).inspect(|waiters| waiters.send_replace(()));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<ProjectId, watch::Sender<()>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub struct Watch {
     project: ProjectId,
-    changes: broadcast::Receiver<ProjectId>,
+    /// Absent only while it is dropped.
+    changes: Option<watch::Receiver<()>>,
+    waiters: Waiters,
 }
 
 impl Watch {
@@ -107,8 +134,18 @@ impl Watch {
 
     /// Waits for a signal. An open project gets one in every round of the janitor.
     pub async fn signalled(&mut self) {
-        while self.changes.recv().await.is_ok_and(|project| project != self.project) {}
-        // One look serves for all that have piled up.
-        self.changes = self.changes.resubscribe();
+        if let Some(changes) = &mut self.changes {
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut waiters = self.waiters.lock();
+        self.changes = None;
+        if waiters.get(&self.project).is_some_and(watch::Sender::is_closed) {
+            waiters.remove(&self.project);
+        }
     }
 }

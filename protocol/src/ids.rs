@@ -71,6 +71,30 @@ id!(
     MachineId, "mch_", 20, "a machine id (`mch_` and 20 hexadecimal digits)"
 );
 id!(
+    /// `agt_` and 20 hexadecimal digits.
+    AgentId, "agt_", 20, "an agent id (`agt_` and 20 hexadecimal digits)"
+);
+id!(
+    /// `req_` and 20 hexadecimal digits.
+    RequestId, "req_", 20, "a request id (`req_` and 20 hexadecimal digits)"
+);
+id!(
+    /// `apr_` and 20 hexadecimal digits.
+    ApprovalId, "apr_", 20, "an approval id (`apr_` and 20 hexadecimal digits)"
+);
+id!(
+    /// `art_` and 20 hexadecimal digits.
+    ArtifactId, "art_", 20, "an artifact id (`art_` and 20 hexadecimal digits)"
+);
+id!(
+    /// `trm_` and 20 hexadecimal digits.
+    TerminalId, "trm_", 20, "a terminal id (`trm_` and 20 hexadecimal digits)"
+);
+id!(
+    /// `prv_` and 20 hexadecimal digits.
+    PreviewId, "prv_", 20, "a preview id (`prv_` and 20 hexadecimal digits)"
+);
+id!(
     /// A git commit: 40 hexadecimal digits.
     CommitId, "", 40, "a commit id (40 hexadecimal digits)"
 );

@@ -3,10 +3,18 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
+pub mod files;
 pub mod history;
 mod ids;
 pub mod machine;
 pub mod origin;
+pub mod preview;
+pub mod redact;
+pub mod terminal;
 pub mod tunnel;
+pub mod work;
 
-pub use ids::{CommitId, InvalidId, MachineId, ProjectId};
+pub use ids::{
+    AgentId, ApprovalId, ArtifactId, CommitId, InvalidId, MachineId, PreviewId, ProjectId, RequestId,
+    TerminalId,
+};

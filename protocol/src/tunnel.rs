@@ -13,6 +13,7 @@ use crate::{
     api::{Fault, LeftOut},
     history::GitState,
     origin::GitRequest,
+    work::Abilities,
 };
 
 /// The WebSocket subprotocol, which carries the version.
@@ -66,10 +67,21 @@ pub enum ToDaemon {
         /// stopping nothing, if a command of a later generation has overtaken it.
         seal: Option<i64>,
     },
+    /// See [`crate::files`].
+    Files(crate::files::FileCall),
     /// Go back to a checkpoint. A pack with that commit and its tree follows as a body. The daemon
     /// checkpoints, makes the saved files what they were then, leaves alone what was never saved,
     /// checkpoints again, and answers with a [`CheckpointReply`].
     Rewind { commit: CommitId },
+    /// The daemon answers with [`crate::preview::Listeners`].
+    Ports,
+    /// A connection to a port on the machine's loopback. The daemon answers with a
+    /// [`crate::preview::ConnectReply`].
+    Connect { port: u16 },
+    /// See [`crate::terminal`].
+    Terminal(crate::terminal::Call),
+    /// See [`crate::work`].
+    Work,
 }
 
 /// What the machine is for.
@@ -121,6 +133,8 @@ pub struct Status {
     /// The latest [`Assignment::generation`] that the machine knew of when it connected.
     #[serde(default)]
     pub generation: i64,
+    #[serde(default)]
+    pub abilities: Option<Abilities>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

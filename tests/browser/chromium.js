@@ -1,4 +1,7 @@
-// The system's Chromium, able to reach loopback and nothing else.
+// The system's Chromium, which sends to loopback and nothing else.
+//
+// Before it resolves any host, even a literal address, it connects a UDP socket to a public IPv6 address
+// to learn whether there is a route. That sends no packet, and no flag or feature turns it off.
 
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";

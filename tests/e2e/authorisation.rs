@@ -78,12 +78,47 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("POST /v1/projects/{id}/open", MEMBER, 200, ""),
     ("POST /v1/projects/{id}/keepalive", MEMBER, 200, ""),
     ("POST /v1/projects/{id}/exec", MEMBER, 200, r#"{"command": ["true"]}"#),
+    ("GET /v1/projects/{id}/ports", MEMBER, 200, ""),
+    ("POST /v1/projects/{id}/previews", MEMBER, 201, r#"{"port": 3000}"#),
+    ("GET /v1/projects/{id}/previews", MEMBER, 200, ""),
+    ("GET /v1/projects/{id}/previews/{preview}", MEMBER, 200, ""),
+    ("POST /v1/projects/{id}/previews/{preview}/link", MEMBER, 200, ""),
+    ("DELETE /v1/projects/{id}/previews/{preview}", MEMBER, 204, ""),
+    ("GET /v1/projects/{id}/files", MEMBER, 200, ""),
+    ("GET /v1/projects/{id}/files/{path}", MEMBER, 200, ""),
+    ("PUT /v1/projects/{id}/files/{path}", MEMBER, 200, "text"),
+    ("DELETE /v1/projects/{id}/files/{path}", MEMBER, 204, ""),
+    ("POST /v1/projects/{id}/terminals", MEMBER, 201, r#"{"command": ["true"]}"#),
+    ("GET /v1/projects/{id}/terminals", MEMBER, 200, ""),
+    ("GET /v1/projects/{id}/terminals/{terminal}", MEMBER, 200, ""),
+    ("GET /v1/projects/{id}/terminals/{terminal}/attach", MEMBER, 400, ""),
+    ("DELETE /v1/projects/{id}/terminals/{terminal}", MEMBER, 204, ""),
+    ("POST /v1/projects/{id}/agents", MEMBER, 409, r#"{"name": "first", "runtime": "shell"}"#),
+    ("GET /v1/projects/{id}/agents", VIEWER, 200, ""),
+    ("GET /v1/projects/{id}/agents/{agent}", VIEWER, 200, ""),
+    ("PATCH /v1/projects/{id}/agents/{agent}", MEMBER, 200, ""),
+    ("PATCH /v1/projects/{id}/agents/{agent}", ADMIN, 200, r#"{"rules": []}"#),
+    ("DELETE /v1/projects/{id}/agents/{agent}", MEMBER, 204, ""),
+    ("POST /v1/projects/{id}/requests", MEMBER, 400, ""),
+    ("GET /v1/projects/{id}/requests", VIEWER, 200, ""),
+    ("GET /v1/projects/{id}/requests/{request}", VIEWER, 200, ""),
+    ("POST /v1/projects/{id}/requests/{request}/cancel", MEMBER, 200, ""),
+    ("GET /v1/projects/{id}/events", VIEWER, 200, ""),
+    ("GET /v1/projects/{id}/approvals", VIEWER, 200, ""),
+    ("GET /v1/projects/{id}/approvals/{approval}", VIEWER, 200, ""),
+    ("POST /v1/projects/{id}/approvals/{approval}", ADMIN, 200, r#"{"decision": "allow"}"#),
+    ("GET /v1/projects/{id}/artifacts", VIEWER, 200, ""),
+    ("GET /v1/projects/{id}/artifacts/{artifact}", VIEWER, 200, ""),
+    ("DELETE /v1/projects/{id}/artifacts/{artifact}", ADMIN, 204, ""),
     ("POST /v1/projects/{id}/checkpoints", MEMBER, 200, ""),
     ("GET /v1/projects/{id}/checkpoints", VIEWER, 200, ""),
     ("POST /v1/projects/{id}/checkpoints/{commit}/restore", MEMBER, 200, ""),
     ("GET /v1/projects/{id}/credentials", MEMBER, 200, ""),
     ("PUT /v1/projects/{id}/credentials/{name}", ADMIN, 200, r#"{"value": "another value"}"#),
     ("DELETE /v1/projects/{id}/credentials/{name}", ADMIN, 204, ""),
+    ("GET /v1/owners/{owner}/credentials", OWNER, 200, ""),
+    ("PUT /v1/owners/{owner}/credentials/{name}", OWNER, 200, r#"{"value": "another value"}"#),
+    ("DELETE /v1/owners/{owner}/credentials/{name}", OWNER, 204, ""),
     ("POST /v1/projects/{id}/tokens", ADMIN, 201, r#"{"subject": "s", "name": "S", "role": "viewer"}"#),
     ("GET /v1/projects/{id}/tokens", ADMIN, 200, ""),
     ("DELETE /v1/projects/{id}/tokens?subject=s", ADMIN, 204, ""),
@@ -139,8 +174,11 @@ async fn every_operation_has_a_row() {
 
 #[tokio::test]
 async fn every_operation_admits_exactly_those_whom_it_should() {
-    let server = embedded(&[("BERTH_WEBHOOK_ALLOW", "127.0.0.1/32")]).await;
+    let server =
+        embedded(&[("BERTH_WEBHOOK_ALLOW", "127.0.0.1/32"), ("BERTH_GATEWAY_LISTEN", "127.0.0.1:0")]).await;
     let world = World::new(Who::operator(&server)).await;
+    let project = server.client.get(&world.project.parse().unwrap()).await.unwrap();
+    crate::requests::furnish(&server, &project).await;
     let mut wrong = Vec::new();
     for (operation, rule, admitted, body) in ROWS {
         assert!(![401, 403, 404].contains(admitted), "{operation}: that could be a refusal");
@@ -215,12 +253,19 @@ impl World {
         let collection = format!("POST {}", before.split_once(' ').unwrap().1);
         let value = match name {
             "token" if before.contains("/projects/") => owner.person(id, "spare", "viewer").await.id,
-            "key" | "token" => text(&operator.call(&collection).await.ok()["id"]),
+            "key" | "token" | "terminal" => text(&operator.call(&collection).await.ok()["id"]),
+            "preview" => text(&owner.send(&collection, json!({"port": 3000})).await.ok()["id"]),
+            "agent" => {
+                let spare = json!({"name": fastrand::u64(..).to_string(), "runtime": "shell"});
+                text(&owner.send(&collection, spare).await.ok()["id"])
+            }
+            "request" | "approval" | "artifact" => text(&owner.listed(&collection[5..], "id").await[0]),
             "webhook" => text(&owner.send(&collection, json!({"url": receiver})).await.ok()["id"]),
             "commit" => text(&owner.call(&format!("{collection}?wait=true")).await.ok()["commit"]),
             "machine" => text(&owner.call(&format!("GET /v1/projects/{id}")).await.ok()["machine"]["id"]),
+            "path" => text(&owner.call(&format!("PUT /v1/projects/{id}/files/spare")).await.ok()["name"]),
             "name" => {
-                let connect = format!("PUT /v1/projects/{id}/credentials/SPARE");
+                let connect = format!("{}/SPARE", collection.replacen("POST", "PUT", 1));
                 text(&owner.send(&connect, json!({"value": "a spare value"})).await.ok()["name"])
             }
             other => panic!("teach `fill` to make a {{{other}}}"),

@@ -313,57 +313,57 @@ impl Drop for Home {
     }
 }
 
-struct Ran {
+pub struct Ran {
     status: Option<i32>,
     stdout: Vec<u8>,
-    stderr: String,
+    pub stderr: String,
 }
 
 impl Ran {
     #[track_caller]
-    fn expect(self, status: i32) -> Self {
+    pub fn expect(self, status: i32) -> Self {
         assert_eq!(self.status, Some(status), "{:.2000}\n{}", self.text(), self.stderr);
         self
     }
 
     #[track_caller]
-    fn says(self, words: &str) -> Self {
+    pub fn says(self, words: &str) -> Self {
         assert!(self.stderr.contains(words), "{words:?} is not in: {}", self.stderr);
         self
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).into_owned()
     }
 
     #[track_caller]
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_slice(&self.stdout).expect(&self.stderr)
     }
 }
 
-fn spawn(command: &mut Command) -> Child {
+pub fn spawn(command: &mut Command) -> Child {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
 }
 
-async fn ended(child: Child) -> Ran {
+pub async fn ended(child: Child) -> Ran {
     let output = timeout(wait::DEADLINE, child.wait_with_output()).await.expect("the command ends").unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     Ran { status: output.status.code(), stdout: output.stdout, stderr }
 }
 
-async fn done(command: &mut Command) -> Ran {
+pub async fn done(command: &mut Command) -> Ran {
     ended(spawn(command)).await
 }
 
-async fn fed(command: &mut Command, input: &[u8]) -> Ran {
+pub async fn fed(command: &mut Command, input: &[u8]) -> Ran {
     let mut child = spawn(command.stdin(Stdio::piped()));
     child.stdin.take().unwrap().write_all(input).await.unwrap();
     ended(child).await
 }
 
 /// A command that has printed its first line, after which nobody reads its output.
-async fn talking(command: &mut Command) -> Child {
+pub async fn talking(command: &mut Command) -> Child {
     let mut child = spawn(command);
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     if timeout(wait::DEADLINE, lines.next_line()).await.expect("the command prints").unwrap().is_none() {

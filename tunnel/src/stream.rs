@@ -96,8 +96,13 @@ impl Reader {
     }
 
     pub async fn receive_bytes(&mut self) -> io::Result<Vec<u8>> {
+        self.receive_at_most(MAX_FRAME_BYTES).await
+    }
+
+    /// Fails on a longer frame before any of it is in memory.
+    pub async fn receive_at_most(&mut self, limit: usize) -> io::Result<Vec<u8>> {
         let length = self.io.read_u32().await? as usize;
-        check_length(length)?;
+        check_length(length, limit)?;
         // The buffer grows with what arrives, not with what is announced.
         let mut bytes = Vec::with_capacity(length.min(CHUNK_BYTES));
         if (&mut self.io).take(length as u64).read_to_end(&mut bytes).await? < length {
@@ -120,16 +125,16 @@ impl Writer {
     }
 
     pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        check_length(bytes.len())?;
+        check_length(bytes.len(), MAX_FRAME_BYTES)?;
         // A write that returns is queued on the connection, which flushes by itself. Flushing here
         // would fail when the peer has already taken the frame and hung up.
         self.io.write_all(&[&(bytes.len() as u32).to_be_bytes(), bytes].concat()).await
     }
 }
 
-fn check_length(length: usize) -> io::Result<()> {
-    if length > MAX_FRAME_BYTES {
-        let detail = format!("a frame of {length} bytes is over the limit of {MAX_FRAME_BYTES}");
+fn check_length(length: usize, limit: usize) -> io::Result<()> {
+    if length > limit {
+        let detail = format!("a frame of {length} bytes is over the limit of {limit}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, detail));
     }
     Ok(())

@@ -188,13 +188,13 @@ fn keep_agents(machine: &Arc<Machine>, roster: Vec<AgentId>) {
 }
 
 async fn delete(machine: Arc<Machine>, agent: AgentId) {
+    machine.terminals.hang_up(|whose| whose == Some(&agent));
     // This waits for its request, which the same roster has stopped.
     machine.agents.session(&agent).lock().await.end().await;
     machine.agents.lock().sessions.remove(&agent);
-    if let Ok(domain) = machine.domains.of(Some(&agent)) {
-        tree::kill_where(|owner| owner.home == domain.home()).await;
-    }
-    if let Err(error) = machine.domains.remove(&agent) {
+    let home = crate::domain::home(&agent);
+    tree::kill_where(|owner| owner.home == home).await;
+    if let Err(error) = machine.domains.remove(&agent).await {
         tracing::warn!(%agent, %error, "a deleted agent's home could not be removed");
     }
 }

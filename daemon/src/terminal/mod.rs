@@ -115,6 +115,11 @@ impl Default for Terminals {
 }
 
 impl Terminals {
+    /// Ends those whose agent, or lack of one, is `chosen`.
+    pub fn hang_up(&self, chosen: impl Fn(Option<&AgentId>) -> bool) {
+        self.all().iter().filter(|it| chosen(it.agent.as_ref())).for_each(|it| it.hang_up.cancel());
+    }
+
     fn add(&self, terminal: Arc<Terminal>) {
         let mut all = self.all();
         let ended = all.iter().enumerate().filter_map(|(index, it)| Some((it.exit()?.at, index)));

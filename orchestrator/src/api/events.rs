@@ -1,22 +1,20 @@
 //! Lifecycle events, as pages or as a stream.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
-
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode, header::ACCEPT},
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{self, KeepAlive},
-    },
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response, sse},
 };
 use berth_protocol::{
     ProjectId,
     api::{Event, Page},
 };
-use futures::{FutureExt, Stream, StreamExt, stream};
-use serde::{Deserialize, Serialize};
+use futures::{
+    Stream, StreamExt,
+    stream::{iter, unfold},
+};
+use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
@@ -24,14 +22,13 @@ use super::{
     access::{Caller, Scope},
     extract::Query,
     problem::ApiError,
+    stream::{self, frame},
     validate,
 };
 use crate::{
-    feed::{Follower, MOST_STREAMS, MOST_STREAMS_OF_A_CALLER},
+    feed::Follower,
     store::{EventFilter, EventSpan},
 };
-
-const HEARTBEAT: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -63,9 +60,7 @@ pub async fn list_events(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let limit = validate::within("limit", listing.limit.unwrap_or(100), 1..=500)? as usize;
-    let resumed = headers.get("last-event-id").map(|value| value.to_str().unwrap_or("?"));
-    let cursor =
-        resumed.filter(|id| !id.is_empty()).or(listing.cursor.as_deref()).map(read_cursor).transpose()?;
+    let cursor = stream::cursor(&headers, listing.cursor.as_deref())?;
     let scope = scope(&caller);
     let filter = narrowed(&scope, listing)?;
 
@@ -82,14 +77,10 @@ pub async fn list_events(
         cursor => cursor,
     };
 
-    let mut accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    if accepts.any(|value| value.contains("text/event-stream")) {
+    if stream::is_wanted(&headers) {
         let after = after.unwrap_or(head);
-        let follower = api.feed.follow(scope, filter, after).ok_or_else(too_many_streams)?;
-        let events = Sse::new(follow(&api, &caller, follower, after));
-        // The header stops nginx from holding events back.
-        let events = ([("x-accel-buffering", "no")], events.keep_alive(KeepAlive::new().interval(HEARTBEAT)));
-        return Ok(events.into_response());
+        let follower = api.feed.follow(scope, filter, after).ok_or_else(stream::too_many)?;
+        return Ok(stream::respond(follow(&api, &caller, follower, after)));
     }
     let records =
         api.store.events(&filter, after.unwrap_or(horizon), head, limit + 1).await?.ok_or_else(expired)?;
@@ -101,22 +92,12 @@ pub async fn list_events(
 
 /// It is polled only when the reader has room, so a slow one holds one batch and nothing else.
 fn follow(
-    api: &Arc<Api>,
+    api: &Api,
     caller: &Caller,
     follower: Follower,
     after: u64,
-) -> impl Stream<Item = Result<sse::Event, Infallible>> + use<> {
-    let (ended, stopping) = (caller.ended(), api.stopping.clone());
-    let end = async move {
-        tokio::select! {
-            why = ended => ApiError::from(why),
-            () = stopping.cancelled() => {
-                let detail = "The server is shutting down. Connect again with `Last-Event-ID`.";
-                ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "shutting_down", detail)
-            }
-        }
-    };
-    let batches = stream::unfold(Some((follower, end.boxed())), |state| async move {
+) -> impl Stream<Item = sse::Event> + use<> {
+    let batches = unfold(Some((follower, stream::end(api, caller))), |state| async move {
         let (mut follower, mut end) = state?;
         let next = tokio::select! {
             biased;
@@ -133,14 +114,10 @@ fn follow(
     });
     // Its id lets a reader resume that has had no event yet.
     let ready = frame("ready", &serde_json::json!({"cursor": after.to_string()})).id(after.to_string());
-    stream::iter([ready]).chain(batches.flat_map(stream::iter)).map(Ok)
+    iter([ready]).chain(batches.flat_map(iter))
 }
 
-fn frame(name: &str, data: &impl Serialize) -> sse::Event {
-    sse::Event::default().event(name).json_data(data).expect("the API's types are JSON")
-}
-
-fn scope(caller: &Caller) -> EventFilter {
+pub(super) fn scope(caller: &Caller) -> EventFilter {
     let all = EventFilter::default();
     match caller.scope() {
         Scope::All => all,
@@ -162,21 +139,8 @@ fn narrowed(scope: &EventFilter, listing: Listing) -> Result<EventFilter, ApiErr
     Ok(EventFilter { application, owner: owner.or(listing.owner), project: project.or(listing.project_id) })
 }
 
-fn read_cursor(text: &str) -> Result<u64, ApiError> {
-    text.parse()
-        .map_err(|_| ApiError::invalid("`cursor` and `Last-Event-ID` must be the id of an event, or 0."))
-}
-
 fn expired() -> ApiError {
     let detail = "Events after this cursor are older than the operator keeps them. List the projects to catch \
                   up, and begin again with the cursor 0.";
     ApiError::new(StatusCode::GONE, "cursor_expired", detail)
-}
-
-fn too_many_streams() -> ApiError {
-    let detail = format!(
-        "A replica serves {MOST_STREAMS_OF_A_CALLER} event streams to one caller and {MOST_STREAMS} in all. \
-         Close one, or read pages."
-    );
-    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_streams", detail)
 }

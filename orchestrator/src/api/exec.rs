@@ -1,15 +1,12 @@
 //! Running a command in a project's machine.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode, header::ACCEPT},
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{Event, KeepAlive},
-    },
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response, sse::Event},
 };
 use berth_protocol::{
     ProjectId,
@@ -18,7 +15,6 @@ use berth_protocol::{
 };
 use berth_tunnel::{Reader, Stream};
 use futures::StreamExt;
-use serde::Serialize;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
@@ -27,12 +23,12 @@ use super::{
     extract::{Body, Nothing, Query},
     output::{Capture, Decoder},
     problem::ApiError,
+    stream::frame as event,
     validate,
 };
 use crate::{clock, gateway::bounded_fault};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
-const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// What a running command gives.
 enum Piece {
@@ -92,12 +88,11 @@ pub async fn exec(
         _ => return Err(broken_off()),
     };
 
-    let accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    let streamed = accepts.into_iter().any(|value| value.contains("text/event-stream"));
+    let streamed = super::stream::is_wanted(&headers);
     let (sender, pieces) = mpsc::channel(4);
     tokio::spawn(follow(api, caller, stream, sender, streamed));
     match streamed {
-        true => Ok(Sse::new(events(pieces)).keep_alive(KeepAlive::new().interval(HEARTBEAT)).into_response()),
+        true => Ok(super::stream::respond(events(pieces))),
         false => Ok(Json(collect(pieces).await?).into_response()),
     }
 }
@@ -165,7 +160,7 @@ async fn collect(mut pieces: mpsc::Receiver<Piece>) -> Result<ExecResult, ApiErr
     }
 }
 
-fn events(pieces: mpsc::Receiver<Piece>) -> impl futures::Stream<Item = Result<Event, Infallible>> {
+fn events(pieces: mpsc::Receiver<Piece>) -> impl futures::Stream<Item = Event> {
     let start = Some((pieces, Decoder::default(), Decoder::default()));
     let batches = futures::stream::unfold(start, async |state| {
         let (mut pieces, mut stdout, mut stderr) = state?;
@@ -185,11 +180,7 @@ fn events(pieces: mpsc::Receiver<Piece>) -> impl futures::Stream<Item = Result<E
         };
         Some((vec![output], Some((pieces, stdout, stderr))))
     });
-    batches.flat_map(|batch| futures::stream::iter(batch.into_iter().flatten().map(Ok)))
-}
-
-fn event(name: &str, data: &impl Serialize) -> Event {
-    Event::default().event(name).json_data(data).expect("the API's types are JSON")
+    batches.flat_map(|batch| futures::stream::iter(batch.into_iter().flatten()))
 }
 
 fn broken_off() -> ApiError {

@@ -1,7 +1,11 @@
 //! The public HTTP API. Its handlers record what is wanted and report what is; none touches the runtime.
 
 mod access;
+mod activity;
+mod agents;
 mod applications;
+mod approvals;
+mod artifacts;
 mod checkpoints;
 mod create;
 mod credentials;
@@ -9,6 +13,7 @@ mod encryption;
 mod events;
 mod exec;
 mod extract;
+mod files;
 mod forge;
 mod guard;
 mod health;
@@ -17,13 +22,19 @@ mod machines;
 mod metrics;
 mod once;
 mod output;
+mod owner_credentials;
 mod owners;
 mod paging;
 mod pause;
+mod previews;
 mod problem;
 mod projects;
 mod records;
+mod requests;
 mod secret;
+mod stream;
+mod terminals;
+mod timeline;
 mod tokens;
 mod validate;
 mod view;
@@ -32,6 +43,7 @@ mod webhooks;
 
 use std::{sync::Arc, time::Instant};
 
+pub use activity::Activity;
 use axum::{
     Router,
     extract::{MatchedPath, Request, State},
@@ -41,6 +53,7 @@ use axum::{
 };
 use berth_protocol::api::Problem;
 pub use guard::{Guard, tidy};
+pub use previews::with_previews;
 use problem::ApiError;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
@@ -62,6 +75,8 @@ pub struct Api {
     pub limits: Limits,
     pub operator_key: SecretString,
     pub guard: Guard,
+    pub previews: crate::preview::Previews,
+    pub activity: Activity,
     pub feed: Arc<crate::feed::Feed>,
     pub webhook_guard: crate::webhooks::Guard,
     /// Absent when the metrics have a port of their own.
@@ -80,7 +95,10 @@ type Shared = State<Arc<Api>>;
                        A later release may add a field to an answer, or a value to an enum.",
         license(name = "Apache-2.0", identifier = "Apache-2.0"),
     ),
-    components(schemas(Problem, berth_protocol::api::ExecOutput, berth_protocol::api::ExecExit)),
+    components(schemas(Problem, berth_protocol::api::ExecOutput, berth_protocol::api::ExecExit,
+        berth_protocol::api::TerminalEvent, berth_protocol::api::TerminalControl,
+        berth_protocol::api::Message, berth_protocol::api::ToolCall, berth_protocol::api::Diff,
+        berth_protocol::api::CommandRun, berth_protocol::api::Notice)),
     security(("key" = [])),
 )]
 struct Document;
@@ -116,6 +134,9 @@ pub fn openapi() -> OpenApi {
     document.components.get_or_insert_default().add_security_scheme("key", key);
     let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
     let error = ResponseBuilder::new().description("An error.").content(problem::MEDIA_TYPE, problem).build();
+    // OpenAPI has no mark for a parameter that takes the rest of the path.
+    let paths = std::mem::take(&mut document.paths.paths).into_iter();
+    document.paths.paths = paths.map(|(route, item)| (route.replace("{*", "{"), item)).collect();
     for item in document.paths.paths.values_mut() {
         for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
             .into_iter()
@@ -139,7 +160,29 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(checkpoints::restore_checkpoint))
         .routes(routes!(credentials::list_credentials))
         .routes(routes!(credentials::put_credential, credentials::delete_credential))
+        .routes(routes!(owner_credentials::list_owner_credentials))
+        .routes(routes!(owner_credentials::put_owner_credential, owner_credentials::delete_owner_credential))
         .routes(routes!(exec::exec))
+        .routes(routes!(terminals::create_terminal, terminals::list_terminals))
+        .routes(routes!(terminals::get_terminal, terminals::delete_terminal))
+        .routes(routes!(terminals::attach::attach_terminal))
+        .routes(routes!(files::list_workspace))
+        .route("/v1/projects/{id}/files/", axum::routing::get(files::list_workspace))
+        .routes(routes!(files::get_file, files::put_file, files::delete_file))
+        .routes(routes!(previews::list_ports))
+        .routes(routes!(previews::create_preview, previews::list_previews))
+        .routes(routes!(previews::get_preview, previews::delete_preview))
+        .routes(routes!(previews::link_to_preview))
+        .routes(routes!(agents::create_agent, agents::list_agents))
+        .routes(routes!(agents::get_agent, agents::update_agent, agents::delete_agent))
+        .routes(routes!(requests::create_request, requests::list_requests))
+        .routes(routes!(requests::get_request))
+        .routes(routes!(requests::cancel_request))
+        .routes(routes!(timeline::list_timeline))
+        .routes(routes!(approvals::list_approvals))
+        .routes(routes!(approvals::get_approval, approvals::decide_approval))
+        .routes(routes!(artifacts::list_artifacts))
+        .routes(routes!(artifacts::get_artifact, artifacts::delete_artifact))
         .routes(routes!(machines::get_catalogue))
         .routes(routes!(machines::list_machines))
         .routes(routes!(machines::get_machine))

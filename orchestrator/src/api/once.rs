@@ -24,7 +24,7 @@ use crate::{
 };
 
 const NONCE_BYTES: usize = 24;
-const LARGEST_REPLY: usize = 64 << 10;
+const LARGEST_REPLY: usize = 1 << 20;
 
 /// Handles the request, unless it repeats one of the last day. `key` is the one that it came with.
 pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Result<Response, ApiError> {
@@ -32,7 +32,16 @@ pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Resu
     let covered = request.method() == Method::POST
         && matches!(
             route.rsplit('/').next(),
-            Some("applications" | "owners" | "keys" | "tokens" | "webhooks")
+            Some(
+                "agents"
+                    | "applications"
+                    | "owners"
+                    | "keys"
+                    | "tokens"
+                    | "previews"
+                    | "terminals"
+                    | "webhooks"
+            )
         );
     let name = if covered { idempotency_key(request.headers())? } else { None };
     let Some(name) = name else { return Ok(next.run(request).await) };

@@ -57,7 +57,7 @@ pub async fn list_ports(
     let limit = paging::slice(None, query.limit)?.limit as usize;
     let after: u16 = (query.cursor.map_or(Ok(0), |cursor| cursor.parse()))
         .map_err(|_| ApiError::invalid("`cursor` must be the `next_cursor` of an earlier page."))?;
-    let (_, machine) = api.await_machine(&id).await?;
+    let (_, machine) = api.await_able_machine(&id).await?;
     let asking = async { api.links.call(&machine, &ToDaemon::Ports).await?.receive::<Listeners>().await };
     let Ok(Ok(listeners)) = tokio::time::timeout(ANSWER_LIMIT, asking).await else {
         return Err(ApiError::machine_unreachable("The machine did not list its ports. Try again."));
@@ -90,7 +90,7 @@ pub async fn create_preview(
 ) -> Created<Preview> {
     validate::within("port", request.port.into(), 1..=65_535)?;
     let ttl = validate::within("ttl_seconds", request.ttl_seconds.unwrap_or(DEFAULT_TTL), 1..=LONGEST_TTL)?;
-    api.await_machine(&project).await?;
+    api.await_able_machine(&project).await?;
     let now = clock::now();
     api.store.forget_previews_expired_before(now - REMEMBERED).await?;
     let live = api.store.previews(&project, &Slice { cursor: None, limit: MOST_PREVIEWS }, now).await?;

@@ -19,6 +19,7 @@ impl Api {
             Some(Contact::Connected(status)) => Some(status),
             _ => None,
         };
+        let abilities = status.as_ref().and_then(|status| status.abilities.as_ref());
         let omissions = saves.with_refused(&saves.omissions);
         api::Project {
             id: project.id.clone(),
@@ -41,6 +42,8 @@ impl Api {
                 digest: machine.digest,
                 started_at: machine.started_at,
                 connected: status.is_some(),
+                landlock: abilities.map(|abilities| abilities.landlock.unwrap_or(0)),
+                runtimes: abilities.map(|abilities| abilities.runtimes.clone()).unwrap_or_default(),
             }),
             repository: saves.repository.clone().map(|repository| api::Repository {
                 full_name: repository.full_name,

@@ -105,4 +105,14 @@ impl Api {
             }
         }
     }
+
+    /// [`Self::await_machine`], for what the daemons of the first release cannot do.
+    pub(super) async fn await_able_machine(&self, id: &ProjectId) -> Result<(Project, MachineId), ApiError> {
+        let (project, machine) = self.await_machine(id).await?;
+        if self.links.contact(&machine).ready().is_some_and(|status| status.abilities.is_none()) {
+            let detail = "The machine's daemon is too old for this. Close the project and open it again.";
+            return Err(ApiError::new(StatusCode::CONFLICT, "machine_outdated", detail));
+        }
+        Ok((project, machine))
+    }
 }

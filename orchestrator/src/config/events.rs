@@ -17,6 +17,8 @@ pub struct EventSettings {
     pub webhook_allow: Vec<IpNet>,
     /// `None` is for ever.
     pub retention: Option<Duration>,
+    /// Likewise.
+    pub timeline_retention: Option<Duration>,
 }
 
 impl Sources {
@@ -25,6 +27,7 @@ impl Sources {
             metrics_listen: self.get(table::METRICS_LISTEN, parse::address)?,
             webhook_allow: self.get(table::WEBHOOK_ALLOW, ranges)?.unwrap_or_default(),
             retention: self.get(table::EVENT_RETENTION, parse::limit)?.flatten(),
+            timeline_retention: self.get(table::TIMELINE_RETENTION, parse::limit)?.flatten(),
         })
     }
 }

@@ -71,6 +71,7 @@ impl Sources {
         let accounts = self.accounts(&forge)?;
         let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;
         let pool = self.pool(&runtime)?;
+        let preview_domain = self.get(table::PREVIEW_URL, crate::preview::address::Domain::parse)?;
 
         data_dir.create()?;
         Ok(Config {
@@ -90,6 +91,7 @@ impl Sources {
             outbox_limit,
             events,
             limits,
+            preview_domain,
             pool,
             access,
         })
@@ -146,6 +148,9 @@ impl Sources {
         })?;
         let disk = self.value(table::MACHINE_DISK, parse::disk)?;
         let why = "the kubernetes runtime";
+        if matches!(kind, RuntimeKind::Kubernetes) {
+            self.refuse(&[table::TOOLS], RUNTIME, "local")?;
+        }
         Ok(match kind {
             RuntimeKind::Local => {
                 self.refuse(
@@ -159,6 +164,9 @@ impl Sources {
                 RuntimeSettings::Local(LocalRuntime {
                     data_dir: data_dir.path().to_owned(),
                     daemon: daemon()?,
+                    tools: self
+                        .get(table::TOOLS, |text| Ok(std::env::split_paths(text).collect()))?
+                        .unwrap_or_default(),
                     disk,
                 })
             }

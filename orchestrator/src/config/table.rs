@@ -69,6 +69,8 @@ settings! {
     MACHINE_CPU: "machine_cpu", Plain("QUANTITY"), Server, Some("2"), "A Pod's CPU limit";
     MACHINE_MEMORY: "machine_memory", Plain("QUANTITY"), Server, Some("2Gi"), "A Pod's memory limit";
     MACHINE_DISK: "machine_disk", Plain("SIZE"), Server, Some("10GiB"), "A machine's disk quota";
+    TOOLS: "tools", Plain("DIRECTORIES"), Server, None,
+        "More directories of tools for embedded machines, with colons between";
     CATALOGUE: "catalogue", Plain("JSON"), Server, None, "The images and sizes on offer besides `default`";
     POOL_SIZE: "pool_size", Plain("NUMBER"), Server, Some("2"), "How many blank machines are kept ready";
     FORGE: "forge", Plain("NAME"), Server, Some("local"), "Where repositories live: local, github or gitea";
@@ -87,6 +89,8 @@ settings! {
     FORGE_CLIENT_ID: "forge_client_id", Plain("ID"), Server, None, "A GitHub App's Client ID, for its web flow";
     FORGE_CLIENT_SECRET: "forge_client_secret", Secret, Server, None, "that App's client secret";
     PUBLIC_URL: "public_url", Plain("URL"), Server, None, "The API as browsers reach it";
+    PREVIEW_URL: "preview_url", Plain("URL"), Server, None,
+        "Where previews are, such as https://*.previews.example.net [default: http://*.localhost:PORT]";
     PUSH_INTERVAL: "push_interval", Plain("DURATION"), Server, Some("30s"), "How often new work is pushed";
     IDLE_TIMEOUT: "idle_timeout", Plain("DURATION"), Server, Some("30m"),
         "Close a project after this long without activity, or never";
@@ -114,6 +118,8 @@ settings! {
         "Private address ranges that webhooks may reach, separated by commas";
     EVENT_RETENTION: "event_retention", Plain("DURATION"), Server, Some("30d"),
         "Forget a lifecycle event after this long, or never";
+    TIMELINE_RETENTION: "timeline_retention", Plain("DURATION"), Server, Some("30d"),
+        "Forget a timeline's event, and an ended request with its artifacts, after this long, or never";
     LOG: "log", Plain("FILTER"), Server, Some("info"), "What to log, such as warn or info,berth_orchestrator=debug";
     LOG_FORMAT: "log_format", Plain("NAME"), Server, None, "json or text [default: text on a terminal, else json]";
 }

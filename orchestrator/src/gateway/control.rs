@@ -33,6 +33,7 @@ impl Caller {
         tokio::select! {
             ended = self.assign(writer) => ended,
             never = self.watch_saving() => match never {},
+            never = self.work(tunnel, &link.work_pace) => match never {},
             ended = self.take_reports(reader, link) => ended,
         }
     }
@@ -73,6 +74,7 @@ impl Caller {
                 busy: status.busy,
                 trouble: status.trouble.map(bounded_fault),
                 save_error: status.save_error.map(bounded_fault),
+                abilities: status.abilities.map(super::bounded_abilities),
                 ..Status::default()
             });
             signals.changed(&self.project);

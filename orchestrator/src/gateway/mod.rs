@@ -1,6 +1,8 @@
 //! The gateway: where machines' tunnels end. It trusts nothing that comes through one.
 
+mod abilities;
 mod blank;
+mod bounds;
 mod calls;
 mod control;
 mod door;
@@ -8,9 +10,11 @@ mod git;
 mod links;
 mod pace;
 mod saving;
+mod work;
 
 use std::{io, sync::Arc};
 
+use abilities::*;
 use berth_protocol::{MachineId, ProjectId, api::Fault, tunnel::Omissions};
 use berth_tunnel::{Incoming, Knock, Tunnel};
 pub use door::{listen_tcp, listen_unix};

@@ -136,10 +136,7 @@ impl Pipe {
 }
 
 async fn next_frame(mut reader: Reader) -> io::Result<Option<(Bytes, Reader)>> {
-    let bytes = reader.receive_bytes().await?;
-    if bytes.len() > MAX_CHUNK_BYTES {
-        return Err(io::ErrorKind::InvalidData.into());
-    }
+    let bytes = reader.receive_at_most(MAX_CHUNK_BYTES).await?;
     Ok((!bytes.is_empty()).then(|| (bytes.into(), reader)))
 }
 

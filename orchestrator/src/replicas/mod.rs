@@ -47,6 +47,9 @@ pub enum News {
     Changed {
         project: ProjectId,
     },
+    Happened {
+        project: ProjectId,
+    },
     Retired {
         machine: MachineId,
     },

@@ -2,12 +2,12 @@
 //!
 //! A payload carries a fault's code and never its detail, which may quote a command's output.
 
-use berth_protocol::{ProjectId, api::ProjectState};
+use berth_protocol::{CommitId, ProjectId, api::ProjectState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sqlx::AnyConnection;
 
-use super::{Change, MachineChange, Store, events::add};
+use super::{Change, MachineChange, Store, events::add, timeline::Happening};
 use crate::{clock, project::Project};
 
 impl Store {
@@ -26,7 +26,7 @@ impl Store {
         if statement.execute(&mut *transaction).await?.rows_affected() > 0
             && let Some(project) = self.project_in(&mut transaction, id).await?
         {
-            saving(&mut transaction, &project, "checkpoint", failure, now).await?;
+            self.saving(&mut transaction, &project, "checkpoint", failure, now).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -44,7 +44,7 @@ impl Store {
         if let (MachineChange::Retire, Some(machine)) = (&change.machine, seen.used_machine())
             && !after.released()
         {
-            add(connection, seen, "machine.lost", json!({"machine_id": machine}), now).await?;
+            self.announce(connection, seen, "machine.lost", json!({"machine_id": machine}), now).await?;
         }
         if after.state == before.state {
             return Ok(());
@@ -56,7 +56,7 @@ impl Store {
             let project = self.hold_saves(connection, &seen.id).await?;
             payload["receipt"] = json!(project.and_then(|project| project.receipt()));
         }
-        add(connection, seen, &format!("project.{}", after.state), payload, now).await
+        self.announce(connection, seen, &format!("project.{}", after.state), payload, now).await
     }
 
     /// The project, whose row in `saves` stays as it is until the transaction ends.
@@ -65,8 +65,7 @@ impl Store {
         connection: &mut AnyConnection,
         id: &ProjectId,
     ) -> anyhow::Result<Option<Project>> {
-        let hold = sqlx::query("UPDATE saves SET owed = owed WHERE project_id = $1");
-        hold.bind(id.as_str()).execute(&mut *connection).await?;
+        self.lock_timeline(connection, id).await?;
         self.project_in(connection, id).await
     }
 
@@ -81,35 +80,67 @@ impl Store {
         let now = clock::now();
         if before.saves.trouble.is_some() != after.saves.trouble.is_some() {
             let failure = after.saves.trouble.as_ref().map(|trouble| trouble.fault.code.as_str());
-            saving(connection, &after, "push", failure, now).await?;
+            self.saving(connection, &after, "push", failure, now).await?;
         }
         if after.lifecycle.state == ProjectState::Closed && before.saves.delivery != after.saves.delivery {
-            add(connection, &after, "project.delivered", json!({"receipt": after.receipt()}), now).await?;
+            self.announce(connection, &after, "project.delivered", json!({"receipt": after.receipt()}), now)
+                .await?;
         }
         Ok(())
     }
-}
 
-pub(super) async fn created(connection: &mut AnyConnection, project: &Project) -> anyhow::Result<()> {
-    let payload = json!({"previous_state": Value::Null, "reason": Value::Null});
-    add(connection, project, "project.starting", payload, project.created_at).await
+    pub(super) async fn announce_created(
+        &self,
+        connection: &mut AnyConnection,
+        project: &Project,
+    ) -> anyhow::Result<()> {
+        let payload = json!({"previous_state": Value::Null, "reason": Value::Null});
+        self.announce(connection, project, "project.starting", payload, project.created_at).await
+    }
+
+    /// For the timeline alone: there are too many of these for webhooks.
+    pub(super) async fn announce_checkpoint(
+        &self,
+        connection: &mut AnyConnection,
+        project: &ProjectId,
+        kind: &str,
+        commit: &CommitId,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        self.append(connection, project, vec![Happening::of_project(kind, json!({"commit": commit}), now)])
+            .await
+    }
+
+    async fn saving(
+        &self,
+        connection: &mut AnyConnection,
+        project: &Project,
+        stage: &str,
+        failure: Option<&str>,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        let (kind, payload) = match failure {
+            Some(code) => ("saving.failed", json!({"stage": stage, "reason": code})),
+            None => ("saving.recovered", json!({"stage": stage})),
+        };
+        self.announce(connection, project, kind, payload, now).await
+    }
+
+    /// Adds an event to the project's timeline and to the installation's log.
+    async fn announce(
+        &self,
+        connection: &mut AnyConnection,
+        project: &Project,
+        kind: &str,
+        payload: Value,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        self.append(connection, &project.id, vec![Happening::of_project(kind, payload.clone(), now)]).await?;
+        add(connection, project, kind, payload, now).await
+    }
 }
 
 pub(super) async fn deleted(connection: &mut AnyConnection, project: &Project) -> anyhow::Result<()> {
     let discarded = project.saves.unpushed() || project.undelivered().is_some();
     add(connection, project, "project.deleted", json!({"discarded_unpushed": discarded}), clock::now()).await
-}
-
-async fn saving(
-    connection: &mut AnyConnection,
-    project: &Project,
-    stage: &str,
-    failure: Option<&str>,
-    now: Timestamp,
-) -> anyhow::Result<()> {
-    let (kind, payload) = match failure {
-        Some(code) => ("saving.failed", json!({"stage": stage, "reason": code})),
-        None => ("saving.recovered", json!({"stage": stage})),
-    };
-    add(connection, project, kind, payload, now).await
 }

@@ -18,12 +18,21 @@ use super::{
 /// Every column that holds what [`Cipher::seal`] made: its table, its name, and the table's primary key.
 const ENCRYPTED: &[Column] = &[
     Column("projects", "spec", &["id"]),
+    Column("owner_credentials", "variables", &["owner_id"]),
     Column("kept", "data", &["project_id"]),
     Column("idempotency_keys", "fingerprint", &["owner_id", "name"]),
     Column("forge_accounts", "tokens", &["id"]),
     Column("forge_authorizations", "request", &["ticket"]),
     Column("replicas", "key", &["id"]),
     Column("webhooks", "endpoint", &["id"]),
+    Column("agents", "definition", &["id"]),
+    Column("requests", "shown", &["id"]),
+    Column("requests", "task", &["id"]),
+    Column("attachments", "data", &["request_id", "position"]),
+    Column("approvals", "shown", &["id"]),
+    Column("artifacts", "shown", &["id"]),
+    Column("artifacts", "data", &["id"]),
+    Column("timeline_events", "event", &["project_id", "id"]),
     Column("outbox_chunks", "data", &["entry_id", "position"]),
 ];
 

@@ -5,6 +5,7 @@ mod accounts;
 mod announce;
 mod census;
 mod cipher;
+mod credentials;
 mod encryption;
 mod events;
 mod idempotency;
@@ -15,6 +16,7 @@ mod machines;
 mod outbox;
 mod owners;
 mod pool;
+mod previews;
 mod projects;
 mod records;
 mod replicas;
@@ -22,7 +24,9 @@ mod replies;
 mod row;
 mod saves;
 mod slice;
+mod timeline;
 mod webhooks;
+mod work;
 
 use std::time::Duration;
 
@@ -38,6 +42,7 @@ pub use machines::MachineState;
 pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
 pub use owners::{OverQuota, Whose};
 pub use pool::{Blank, Pause};
+pub use previews::PreviewRecord;
 pub use projects::{Change, Cursor, Filter, MachineChange};
 pub use replicas::{Member, Seat};
 pub use replies::Turn;
@@ -49,7 +54,12 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
     sqlite::SqliteConnectOptions,
 };
+pub use timeline::{Start, Stretch, Unreadable};
 pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
+pub use work::{
+    Declined, Definition, MOST_AGENTS, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES, NewRequest, Reported,
+    RequestFilter, Task,
+};
 
 use crate::{config::Database, random};
 
@@ -61,6 +71,10 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("events", include_str!("../../../migrations/0004_events.sql")),
     ("pool", include_str!("../../../migrations/0005_pool.sql")),
     ("replicas", include_str!("../../../migrations/0006_replicas.sql")),
+    ("requests", include_str!("../../../migrations/0007_requests.sql")),
+    ("credentials", include_str!("../../../migrations/0008_credentials.sql")),
+    ("previews", include_str!("../../../migrations/0009_previews.sql")),
+    ("timeline", include_str!("../../../migrations/0010_timeline.sql")),
 ];
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// An acknowledged checkpoint has to survive a power cut, and a drained outbox to give its space back.

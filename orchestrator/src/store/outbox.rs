@@ -147,6 +147,10 @@ impl Store {
             .bind(chain_name(upload.chain))
             .execute(&mut *transaction)
             .await?;
+        if upload.chain == Chain::Files {
+            self.announce_checkpoint(&mut transaction, project, "checkpoint.saved", &upload.commit, now)
+                .await?;
+        }
         transaction.commit().await?;
         Ok(Offer::Accepted)
     }
@@ -220,6 +224,10 @@ impl Store {
             .bind(entry.position)
             .execute(&mut *transaction)
             .await?;
+        if chain == Chain::Files {
+            self.announce_checkpoint(&mut transaction, project, "checkpoint.pushed", &entry.commit, now)
+                .await?;
+        }
         Ok(transaction.commit().await?)
     }
 

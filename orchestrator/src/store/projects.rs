@@ -130,7 +130,7 @@ impl Store {
             let insert = sqlx::query("INSERT INTO chains (project_id, chain) VALUES ($1, $2)");
             insert.bind(id).bind(chain_name(chain)).execute(&mut *transaction).await?;
         }
-        announce::created(&mut transaction, project).await?;
+        self.announce_created(&mut transaction, project).await?;
         transaction.commit().await?;
         Ok(true)
     }

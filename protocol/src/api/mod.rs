@@ -4,26 +4,37 @@
 //! program builds or matches them, and each enum reads a value that it does not know as `Unknown`.
 
 mod access;
+mod agent;
 mod checkpoint;
 mod credential;
 mod encryption;
 mod event;
 mod exec;
+mod file;
 mod forge;
 mod machine;
+mod preview;
 mod problem;
 mod project;
 mod records;
+mod terminal;
+mod timeline;
 
 pub use access::{
     Actor, ActorKind, Application, CreateApplication, CreateKey, CreateOwner, CreateOwnerToken,
     CreateProjectToken, Key, Owner, Role, Token, UpdateOwner,
+};
+pub use agent::{
+    Agent, AgentRequest, AgentRuntime, AgentState, Approval, ApprovalState, Artifact, Attachment,
+    CreateAgent, CreateRequest, Decide, Decision, DetectedRuntime, Permission, RequestState, Rule,
+    RuleAction, ToolKind, UpdateAgent,
 };
 pub use checkpoint::{Change, ChangedPath, Checkpoint, CheckpointEntry};
 pub use credential::{Credential, PutCredential};
 pub use encryption::Encryption;
 pub use event::{CreateWebhook, Event, Webhook};
 pub use exec::{ExecExit, ExecOutput, ExecRequest, ExecResult};
+pub use file::{FileEntry, FileKind};
 pub use forge::{
     AuthorizeForge, ConfirmForge, ConnectForge, ForgeAccount, ForgeAddress, ForgeAuthorization, ForgeKind,
     OwnerForge,
@@ -32,6 +43,7 @@ pub use machine::{
     Catalogue, CatalogueImage, CatalogueSize, Freeing, KeptBlocked, MachineDetails, MachineKind, MachineLogs,
     MachineState, Pause, PutPause,
 };
+pub use preview::{CreatePreview, Port, Preview};
 pub use problem::{Fault, Problem};
 pub use project::{
     CloseProject, CreateProject, DesiredState, Force, LeftOut, LeftOutReason, Machine, Project, ProjectState,
@@ -39,6 +51,8 @@ pub use project::{
 };
 pub use records::{AuditEntry, Usage};
 use serde::{Deserialize, Serialize};
+pub use terminal::{CreateTerminal, Terminal, TerminalControl, TerminalEvent};
+pub use timeline::{CommandRun, Diff, Message, Notice, TimelineEvent, ToolCall, ToolState};
 use utoipa::ToSchema;
 
 /// One page of a list.

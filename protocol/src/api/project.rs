@@ -115,6 +115,12 @@ pub struct Machine {
     pub started_at: Option<Timestamp>,
     /// Its daemon's tunnel is up.
     pub connected: bool,
+    /// The version of Landlock that keeps its agents apart, or 0 if its kernel has none. Null while it is
+    /// not connected.
+    pub landlock: Option<u32>,
+    /// The agent runtimes that it has, while it is connected.
+    #[serde(default)]
+    pub runtimes: Vec<super::DetectedRuntime>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

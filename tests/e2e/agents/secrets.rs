@@ -49,7 +49,8 @@ async fn canaries_are_in_no_event_log_column_or_git_object() {
     };
     let id = machine(&site.project);
     assert_eq!(files_with_mark(&[&format!("machines/{id}/workspace/.env")]).lines().count(), 1);
-    assert_eq!(files_with_mark(&[&format!("machines/{id}/state")]), "");
+    let planted = format!("machines/{id}/state/agents/{agent}/home/.ssh/id_ed25519\n");
+    assert_eq!(files_with_mark(&[&format!("machines/{id}/state")]), planted);
     let machine_log =
         Who::operator(&site.server).call(&format!("GET /v1/machines/{id}/logs")).await.ok().to_string();
     assert!(machine_log.contains("ready") && !machine_log.contains(MARK), "{machine_log}");
@@ -93,7 +94,7 @@ async fn an_agent_reaches_neither_another_nor_the_daemon() {
     let on_the_agent = attempts(&[
         format!("cat {home}/note"),
         format!("ls {home}"),
-        format!("touch {home}/planted"),
+        format!(": >> {home}/planted"),
         format!("cat /proc/{pid}/environ"),
         format!("kill -0 {pid}"),
     ]);
@@ -101,7 +102,7 @@ async fn an_agent_reaches_neither_another_nor_the_daemon() {
     assert_eq!(site.run(&other, &on_the_agent).await, "");
 
     let mut on_the_daemon =
-        ["cat /run/berth/key", "cat /var/lib/berth/markers.json", "ls /var/lib/berth/requests"]
+        ["cat /run/berth/key", "cat /var/lib/berth/markers.json", ": >> /var/lib/berth/requests/planted"]
             .map(str::to_owned)
             .to_vec();
     for daemon in [1, worker] {

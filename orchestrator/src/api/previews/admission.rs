@@ -167,7 +167,7 @@ impl Visit {
                     return Ended::Revoked.into();
                 }
                 if traffic.take() {
-                    let _ = api.store.touch(&self.preview.project, crate::clock::now()).await;
+                    api.note_activity(&self.preview.project).await;
                 }
             }
         };

@@ -89,8 +89,8 @@ pub async fn forward(
 
 async fn connect(api: &Api, visit: &Visit) -> Result<Pipe, ApiError> {
     let (project, port) = (&visit.preview.project, visit.preview.port);
-    let (_, machine) = api.await_machine(project).await?;
-    let _ = api.store.touch(project, crate::clock::now()).await;
+    let (_, machine) = api.await_able_machine(project).await?;
+    api.note_activity(project).await;
     api.previews.places.connect(&api.links, &machine, port).await.map_err(|why| match why {
         NoPipe::Refused => {
             let detail = format!(
