@@ -6,15 +6,14 @@ use std::{
     task::{Context, Poll},
 };
 
-use eventsource_stream::{EventStreamError, Eventsource};
-use futures::{
-    Stream, StreamExt,
-    stream::{self, BoxStream},
-};
-use reqwest::{Method, RequestBuilder, header::ACCEPT};
+use futures::Stream;
+use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 
-use crate::{ANSWER_TIMEOUT, Client, CreateWebhook, Error, Event, Page, ProjectId, Webhook, fetch, send};
+use crate::{
+    ANSWER_TIMEOUT, Client, CreateWebhook, Error, Event, Page, ProjectId, Webhook, fetch, frames::Frames,
+    send,
+};
 
 /// Which events to read. The default is all that the key may see.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -31,11 +30,9 @@ pub struct ListEvents {
 
 /// Events as they happen. It always ends in an error, which says why.
 pub struct EventStream {
-    frames: Option<Frames>,
+    frames: Frames,
     cursor: String,
 }
-
-type Frames = BoxStream<'static, Result<eventsource_stream::Event, Error>>;
 
 impl Client {
     /// Oldest first.
@@ -46,19 +43,9 @@ impl Client {
     /// No event that happens after this returns is missed. When the stream breaks, call it again
     /// with [`EventStream::cursor`].
     pub async fn follow_events(&self, filter: &ListEvents) -> Result<EventStream, Error> {
-        let request =
-            self.request(Method::GET, "/v1/events").query(filter).header(ACCEPT, "text/event-stream");
-        let frames = send(request).await?.bytes_stream().eventsource().map(|frame| {
-            frame.map_err(|error| match error {
-                EventStreamError::Transport(error) => Error::transport(error),
-                malformed => Error::unexpected(malformed),
-            })
-        });
-        let mut frames = frames.chain(stream::iter([Err(Error::transport("the stream broke off"))])).boxed();
-        match frames.next().await.transpose()? {
-            Some(ready) if ready.event == "ready" => {
-                Ok(EventStream { frames: Some(frames), cursor: ready.id })
-            }
+        let mut frames = Frames::open(self.request(Method::GET, "/v1/events").query(filter)).await?;
+        match frames.next().await? {
+            Some(ready) if ready.event == "ready" => Ok(EventStream { frames, cursor: ready.id }),
             _ => Err(Error::unexpected("the stream does not begin with `ready`")),
         }
     }
@@ -100,25 +87,16 @@ impl Stream for EventStream {
     type Item = Result<Event, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Some(frames) = &mut self.frames else { return Poll::Ready(None) };
-        let event = std::task::ready!(frames.poll_next_unpin(context)).map(|frame| read(&frame?));
-        match &event {
-            Some(Ok(event)) => self.cursor = event.id.to_string(),
-            _ => self.frames = None,
+        let event = self.frames.poll_data::<Event>(context);
+        if let Poll::Ready(Some(Ok(event))) = &event {
+            self.cursor = event.id.to_string();
         }
-        Poll::Ready(event)
+        event
     }
 }
 
 impl fmt::Debug for EventStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EventStream").field("cursor", &self.cursor).finish_non_exhaustive()
-    }
-}
-
-fn read(frame: &eventsource_stream::Event) -> Result<Event, Error> {
-    match frame.event.as_str() {
-        "error" => Err(Error::Problem(serde_json::from_str(&frame.data).map_err(Error::unexpected)?)),
-        _ => serde_json::from_str(&frame.data).map_err(Error::unexpected),
     }
 }

@@ -16,25 +16,40 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod agents;
+mod credentials;
 mod error;
 mod events;
 mod exec;
+mod files;
 mod forge;
+mod frames;
 mod machines;
+mod previews;
+mod terminals;
+mod timeline;
 
 use std::{fmt, net::IpAddr, time::Duration};
 
 pub use access::{KeysOf, ListRecords, TokensOf};
-pub use berth_protocol::{CommitId, InvalidId, MachineId, ProjectId, api::*};
+pub use agents::{ListApprovals, ListArtifacts, ListRequests};
+pub use berth_protocol::{
+    AgentId, ApprovalId, ArtifactId, CommitId, InvalidId, MachineId, PreviewId, ProjectId, RequestId,
+    TerminalId, api::*,
+};
 pub use error::Error;
 pub use events::{EventStream, ListEvents};
 pub use exec::{ExecEvent, ExecStream};
+pub use files::{DeleteFile, Download, FileContent, ReadFile, WriteFile, WrittenFile};
 pub use machines::ListMachines;
+pub use previews::PreviewAnswer;
 use reqwest::{
     Method, RequestBuilder, Response, Url,
     header::{ACCEPT, AUTHORIZATION, HeaderValue},
 };
 use serde::{Serialize, de::DeserializeOwned};
+pub use terminals::{TerminalAttachment, TerminalOutput, TerminalReader, TerminalWriter};
+pub use timeline::{ListTimeline, TimelineStream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an answer may take, on top of any time that the server was asked to wait.
@@ -247,7 +262,10 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error>
 }
 
 async fn send(request: RequestBuilder) -> Result<Response, Error> {
-    let response = request.send().await.map_err(Error::transport)?;
+    accepted(request.send().await.map_err(Error::transport)?).await
+}
+
+async fn accepted(response: Response) -> Result<Response, Error> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);

@@ -1,8 +1,8 @@
 //! The commands and their flags. Those of the settings come from the table in `config`.
 
-use std::env;
+use std::{env, path::PathBuf};
 
-use berth_client::{Force, ProjectState};
+use berth_client::{AgentRuntime, ApprovalId, Force, ProjectState, RequestId};
 use clap::{
     Args, CommandFactory, Parser, Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -61,6 +61,50 @@ pub enum Action {
         env: Vec<Variable>,
         #[command(flatten)]
         command: Command,
+    },
+    /// Copy a file or a directory into or out of an open project's workspace
+    Cp {
+        /// A local path, CANVAS:PATH, or - for standard input; DIR/. is what the directory holds
+        source: String,
+        /// CANVAS:PATH, a local path, or - for standard output
+        destination: String,
+    },
+    /// Open a terminal in an open project; Enter ~ . detaches
+    Shell {
+        /// The project's canvas id
+        canvas: String,
+        /// Open it as this agent and in its home, as for a vendor's own login
+        #[arg(long, value_name = "NAME_OR_ID")]
+        agent: Option<String>,
+        /// Join this terminal, or return to it, instead of opening one
+        #[arg(long, value_name = "ID", conflicts_with = "agent")]
+        attach: Option<berth_client::TerminalId>,
+    },
+    /// Give an agent in an open project a request, and follow it to its end
+    Ask(Asking),
+    /// Allow or deny what an agent asks permission for
+    Approve {
+        /// The project's canvas id
+        canvas: String,
+        /// The approval's id, as `berth ask` and `berth events` print it
+        approval: ApprovalId,
+        /// Deny it instead
+        #[arg(long)]
+        deny: bool,
+    },
+    /// Print a project's timeline, oldest first
+    Events {
+        /// The project's canvas id
+        canvas: String,
+        /// Only the events of this request
+        #[arg(long, value_name = "ID")]
+        request: Option<RequestId>,
+        /// Begin with the newest N, at most 500
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500))]
+        last: Option<u32>,
+        /// Go on with new events as they happen; with --request, until that has ended
+        #[arg(short, long)]
+        follow: bool,
     },
     /// List a project's checkpoints, newest first, with what changed in each
     Checkpoints {
@@ -168,6 +212,31 @@ pub struct Command {
     pub argv: Vec<String>,
 }
 
+#[derive(Args)]
+pub struct Asking {
+    /// The project's canvas id
+    pub canvas: String,
+    /// The agent to ask [default: the only one]
+    #[arg(long, value_name = "NAME_OR_ID")]
+    pub agent: Option<String>,
+    /// Ask an agent of this runtime, and create it if it is missing
+    // The id `runtime` is that of a setting, and would be read as one.
+    #[arg(id = "agent_runtime", long = "runtime", value_name = "RUNTIME", value_parser = runtime())]
+    pub runtime: Option<AgentRuntime>,
+    /// Send this file with the prompt; up to 16, of 8 MiB together
+    #[arg(long, value_name = "FILE")]
+    pub attach: Vec<PathBuf>,
+    /// Fail the request after it has run for this long [default: 6h]
+    #[arg(long = "timeout", value_name = "DURATION", value_parser = seconds)]
+    pub timeout_seconds: Option<u64>,
+    /// Print the request's id as soon as it is queued, and return
+    #[arg(long)]
+    pub no_wait: bool,
+    /// The prompt, whose words are joined with spaces; - reads it from standard input
+    #[arg(required = true)]
+    pub prompt: Vec<String>,
+}
+
 pub type Variable = (String, String);
 
 pub fn command() -> clap::Command {
@@ -209,6 +278,11 @@ fn abbreviation(text: &str) -> Result<String, &'static str> {
 fn state() -> impl TypedValueParser<Value = ProjectState> {
     PossibleValuesParser::new(ProjectState::ALL.iter().map(|state| state.as_str()))
         .try_map(|word| ProjectState::named(&word).ok_or("not a state"))
+}
+
+/// Not `acp`, which needs a command.
+fn runtime() -> impl TypedValueParser<Value = AgentRuntime> {
+    PossibleValuesParser::new(["shell", "claude_code", "codex", "gemini"]).try_map(|word| word.parse())
 }
 
 fn force() -> impl TypedValueParser<Value = Force> {

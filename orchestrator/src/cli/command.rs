@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{
-    BERTH_FAILED,
+    BERTH_FAILED, READER_LEFT,
     arguments::{Command, Opening, Variable},
     connection::{Connection, Fallback},
     input,
@@ -18,9 +18,6 @@ use super::{
     terminal::{self, Output},
 };
 use crate::config::Sources;
-
-/// The status of a process that SIGPIPE ended.
-const READER_LEFT: u8 = 141;
 
 /// How a command ended.
 struct Ending {

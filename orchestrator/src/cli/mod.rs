@@ -1,17 +1,23 @@
 //! The `berth` command line.
 
+mod agents;
 mod arguments;
+mod ask;
 mod checkpoints;
 mod command;
 mod connection;
+mod copy;
 mod doctor;
 mod input;
 mod interrupt;
+mod patience;
 mod pause;
 mod projects;
 mod report;
 mod serve;
+mod shell;
 mod terminal;
+mod timeline;
 
 use std::process::ExitCode;
 
@@ -26,8 +32,10 @@ use self::{
 };
 use crate::config::Sources;
 
-/// The status of `run` and `exec` when Berth failed rather than the command, as with `env` and `timeout`.
+/// The status when Berth failed rather than what it was to run, as with `env` and `timeout`.
 const BERTH_FAILED: u8 = 125;
+/// The status of a process that SIGPIPE ended.
+const READER_LEFT: u8 = 141;
 
 pub fn main() -> ExitCode {
     // It fails only if there is a provider already, and this is the only one that is linked.
@@ -38,7 +46,10 @@ pub fn main() -> ExitCode {
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flags = matches.subcommand().map_or(&matches, |(_, flags)| flags);
     let output = Output { json };
-    let failure = if matches!(action, Action::Run { .. } | Action::Exec { .. }) { BERTH_FAILED } else { 1 };
+    let failure = match action {
+        Action::Run { .. } | Action::Exec { .. } | Action::Shell { .. } | Action::Ask(_) => BERTH_FAILED,
+        _ => 1,
+    };
 
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(perform(action, flags, output));
@@ -65,6 +76,17 @@ async fn perform(action: Action, flags: &ArgMatches, output: Output) -> anyhow::
         Action::Status { canvas } => projects::status(&sources()?, &canvas, output).await,
         Action::Exec { canvas, env, command } => {
             command::exec(&sources()?, &canvas, env, command, output).await
+        }
+        Action::Cp { source, destination } => copy::copy(&sources()?, &source, &destination, output).await,
+        Action::Shell { canvas, agent, attach } => {
+            shell::shell(&sources()?, &canvas, agent, attach, output).await
+        }
+        Action::Ask(asking) => ask::ask(&sources()?, asking, output).await,
+        Action::Approve { canvas, approval, deny } => {
+            ask::approve(&sources()?, &canvas, &approval, deny, output).await
+        }
+        Action::Events { canvas, request, last, follow } => {
+            timeline::events(&sources()?, &canvas, request, last, follow, output).await
         }
         Action::Checkpoints { canvas, limit } => checkpoints::list(&sources()?, &canvas, limit, output).await,
         Action::Restore { canvas, checkpoint } => {

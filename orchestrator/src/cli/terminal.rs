@@ -11,6 +11,7 @@ use std::{
 use anyhow::Context;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde::Serialize;
+use tokio::io::AsyncWriteExt;
 
 /// A wait that is shorter than this is not worth a line of a log.
 const QUIET: Duration = Duration::from_secs(2);
@@ -27,10 +28,19 @@ pub struct Output {
 impl Output {
     /// Prints the result on standard output: `value` for a program, or `lines` for a person.
     pub fn show(self, value: &impl Serialize, lines: impl FnOnce() -> Vec<String>) -> anyhow::Result<()> {
+        print(&self.render(value, lines)?)
+    }
+
+    /// What [`Self::show`] prints.
+    pub fn render(
+        self,
+        value: &impl Serialize,
+        lines: impl FnOnce() -> Vec<String>,
+    ) -> anyhow::Result<String> {
         if self.json {
-            print(&(escape(&serde_json::to_string(value)?) + "\n"))
+            Ok(escape(&serde_json::to_string(value)?) + "\n")
         } else {
-            print(&lines().iter().map(|line| clean(line) + "\n").collect::<String>())
+            Ok(lines().iter().map(|line| clean(line) + "\n").collect())
         }
     }
 }
@@ -42,6 +52,21 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
+}
+
+/// Prints the next piece of a long output, and says whether anyone still reads it. A reader that
+/// stalls does not keep signals from being handled.
+pub async fn stream(text: &str) -> anyhow::Result<bool> {
+    let mut stdout = tokio::io::stdout();
+    match stdout.write_all(text.as_bytes()).await.and(stdout.flush().await) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to standard output"),
+    }
+}
+
+/// Prints Berth's own question on standard error, and leaves the cursor after it.
+pub fn ask(question: &'static str) {
+    let _ = io::stderr().write_all(question.as_bytes());
 }
 
 /// Tells the user something, on standard error.
@@ -61,6 +86,11 @@ pub fn clean(text: &str) -> String {
         .map(|c| if c.is_whitespace() && c.is_control() { ' ' } else { c })
         .filter(|&c| !steers(c))
         .collect()
+}
+
+/// Harmless text that keeps its lines and tabs.
+pub fn clean_lines(text: &str) -> String {
+    text.chars().filter(|&c| matches!(c, '\n' | '\t') || !steers(c)).collect()
 }
 
 /// JSON that means the same, with the characters that `serde_json` lets through escaped too.
@@ -155,6 +185,7 @@ mod tests {
     #[test]
     fn text_cannot_steer_a_terminal() {
         assert_eq!(clean(HOSTILE), "a[2Jb  c語");
+        assert_eq!(clean_lines(HOSTILE), "a[2Jb\nc語");
     }
 
     #[test]

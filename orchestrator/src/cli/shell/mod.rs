@@ -5,7 +5,6 @@ mod tty;
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -13,28 +12,25 @@ use berth_client::{
     Client, CreateTerminal, Error, ProjectId, TerminalAttachment, TerminalOutput, TerminalReader,
     TerminalWriter,
 };
-use berth_protocol::{AgentId, TerminalId};
+use berth_protocol::TerminalId;
 use serde_json::json;
 use tokio::{
     io::AsyncWriteExt,
     signal::unix::{Signal, SignalKind, signal},
     sync::mpsc,
-    time::{Instant, sleep},
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    agents,
     connection::{Connection, Fallback},
     interrupt::Interrupts,
+    patience::{FIRST_PAUSE, may_pass, patiently},
     projects, report,
     terminal::{self, Output},
 };
 use crate::config::Sources;
-
-/// How long it keeps trying to attach again.
-const PATIENCE: Duration = Duration::from_secs(300);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 struct Shell<'a> {
     client: &'a Client,
@@ -93,21 +89,12 @@ async fn open(client: &Client, project: &ProjectId, agent: Option<String>) -> an
     let mut request = CreateTerminal::default();
     (request.columns, request.rows) = tty::size().unzip();
     if let Some(agent) = agent {
-        request.agent_id = Some(agent_named(client, project, &agent).await?);
+        request.agent_id = Some(agents::choose(client, project, Some(&agent), None).await?.id);
     }
     match client.create_terminal(project, &request).await {
         Ok(terminal) => Ok(terminal.id),
         Err(error) => Err(with_running(client, project, error).await),
     }
-}
-
-async fn agent_named(client: &Client, project: &ProjectId, name: &str) -> anyhow::Result<AgentId> {
-    let agents = client.agents(project).await?.items;
-    let found = agents.iter().find(|agent| agent.id.as_str() == name || agent.name == name);
-    found.map(|agent| agent.id.clone()).with_context(|| {
-        let names: Vec<_> = agents.iter().map(|agent| &agent.name).collect();
-        format!("the project has no agent {name:?}; it has {names:?}")
-    })
 }
 
 /// Names the terminals that `--attach` could take, where that is the remedy.
@@ -162,15 +149,8 @@ impl Shell<'_> {
     }
 
     async fn attach_again(&self, offset: u64) -> Result<TerminalAttachment, Error> {
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
-        loop {
-            sleep(pause).await;
-            match self.client.attach_terminal(self.project, self.terminal, Some(offset)).await {
-                Err(error) if may_pass(&error) && Instant::now() < deadline => {}
-                outcome => return outcome,
-            }
-            pause = (2 * pause).min(LONGEST_PAUSE);
-        }
+        sleep(FIRST_PAUSE).await;
+        patiently(async || self.client.attach_terminal(self.project, self.terminal, Some(offset)).await).await
     }
 }
 
@@ -189,11 +169,6 @@ async fn print(reader: &mut TerminalReader) -> anyhow::Result<i32> {
             _ => {}
         }
     }
-}
-
-/// A proxy answers in its own words while the server restarts.
-fn may_pass(error: &Error) -> bool {
-    error.problem().is_none_or(|problem| matches!(problem.status, 408 | 429 | 503))
 }
 
 fn is_gone(error: &Error) -> bool {
