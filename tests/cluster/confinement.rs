@@ -67,14 +67,17 @@ async fn neither_the_pods_spec_nor_its_inside_holds_a_secret_of_the_orchestrator
         [berth.gitea.token(), &berth.server.key, ENCRYPTION_KEY, database.password().unwrap(), &address];
 
     // The machine hands over all that it can read, so that the secrets never go in to be searched for.
-    let mut seen = berth.server.bash(
-            &project,
-            "echo planted-for-the-search > /tmp/control
-             cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n'
-             grep -rahoE '[[:graph:]]{12,}' /workspace /home /tmp /run /var/lib/berth /etc/hosts /dev/shm || true",
-        )
+    // Only a command has a command's environment, and only kubectl can read the daemon's files.
+    const SEARCH: &str = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n'
+        grep -rahoE '[[:graph:]]{12,}' /workspace /home /tmp /run /var/lib/berth /etc/hosts /dev/shm || true";
+    let mut seen = berth
+        .server
+        .bash(&project, &format!("echo planted-by-a-command | tr a-z A-Z > ~/control; {SEARCH}"))
         .await;
-    assert!(seen.contains("planted-for-the-search") && seen.contains("HOME=/home/agent"), "{seen}");
+    assert!(seen.contains("PLANTED-BY-A-COMMAND") && seen.contains("HOME=/home/agent"), "{seen}");
+    let plant = "echo planted-in-the-state | tr a-z A-Z > /var/lib/berth/control";
+    seen += &berth.namespace.bash(machine(&project), &format!("{plant}; {SEARCH}"));
+    assert!(seen.contains("PLANTED-IN-THE-STATE"), "{seen}");
     let pod = berth.namespace.get("pods").remove(0).to_string();
     seen += &pod;
     for secret in secrets {
@@ -88,6 +91,7 @@ async fn neither_the_pods_spec_nor_its_inside_holds_a_secret_of_the_orchestrator
         "go-template={{range .items}}{{range .data}}{{base64decode .}}{{end}}{{end}}",
     ]);
     assert!(key.len() >= 32 && !pod.contains(&key), "the machine's own key is a literal in its spec");
+    assert!(seen.contains(key.trim()), "the search missed /run/berth");
     assert!(secrets.iter().all(|secret| !key.contains(secret)));
 }
 

@@ -85,9 +85,10 @@ impl Namespace {
         serde_json::from_str(&self.kubectl(&["get", "pod", &pod_name(machine), "-o", "json"])).unwrap()
     }
 
-    /// Runs a script in the workspace without Berth, which may be out of touch with the machine.
-    pub fn bash(&self, machine: &MachineId, script: &str) {
-        self.kubectl(&["exec", &pod_name(machine), "--", "bash", "-ec", script]);
+    /// Runs a script in the workspace without Berth, which may be out of touch with the machine. It is
+    /// in no Landlock domain.
+    pub fn bash(&self, machine: &MachineId, script: &str) -> String {
+        self.kubectl(&["exec", &pod_name(machine), "--", "bash", "-ec", script])
     }
 
     /// What the daemons have printed so far.

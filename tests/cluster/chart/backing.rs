@@ -12,6 +12,7 @@ pub struct Backing {
     pub git_env: Vec<(String, String)>,
     /// Points the chart at both.
     pub values: Value,
+    chosen_url: String,
 }
 
 impl Backing {
@@ -32,8 +33,8 @@ impl Backing {
 
         let node = release.get(&["pod", "front"]).await["status"]["hostIP"].clone();
         let services = release.get(&["services", "front", "gitea"]).await;
-        let [url, gitea] = [0, 1].map(|index| {
-            format!("http://{}:{}", text(&node), items(&services)[index]["spec"]["ports"][0]["nodePort"])
+        let [url, chosen_url, gitea] = [(0, 0), (0, 1), (1, 0)].map(|(service, port)| {
+            format!("http://{}:{}", text(&node), items(&services)[service]["spec"]["ports"][port]["nodePort"])
         });
         let mut git_env = git_env("ada", token);
         git_env.extend([
@@ -45,7 +46,13 @@ impl Backing {
             "database": {"existingSecret": "database"},
             "forge": {"kind": "gitea", "url": "http://gitea:3000", "token": token},
         });
-        Self { url, git_env, values }
+        Self { url, git_env, values, chosen_url }
+    }
+
+    /// The API of this replica alone, which answers a moment later. Only one can be chosen.
+    pub async fn only(&self, release: &Release, replica: &str) -> String {
+        release.kubectl(&["label", "pod", replica, "chosen=yes"]).await;
+        self.chosen_url.clone()
     }
 }
 

@@ -49,6 +49,10 @@ spec:
       image: IMAGE
       resources: {requests: {cpu: 50m}}
       command: [socat, "TCP-LISTEN:7420,fork,reuseaddr,nodelay,backlog=128", "TCP:berth:7420,nodelay"]
+    - name: chosen
+      image: IMAGE
+      resources: {requests: {cpu: 20m}}
+      command: [socat, "TCP-LISTEN:7430,fork,reuseaddr,nodelay,backlog=128", "TCP:chosen:7420,nodelay"]
 ---
 apiVersion: v1
 kind: Service
@@ -56,4 +60,12 @@ metadata: {name: front}
 spec:
   type: NodePort
   selector: {app: front}
+  ports: [{name: any, port: 7420}, {name: chosen, port: 7430}]
+---
+# The one replica that the test has labelled.
+apiVersion: v1
+kind: Service
+metadata: {name: chosen}
+spec:
+  selector: {chosen: "yes"}
   ports: [{port: 7420}]

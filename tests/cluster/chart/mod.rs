@@ -3,6 +3,7 @@
 mod backing;
 mod network;
 mod production;
+mod relayed;
 mod release;
 mod rendered;
 mod trial;

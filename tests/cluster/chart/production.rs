@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use super::{
     backing::{self, Backing},
     network::Network,
+    relayed,
     release::{Release, life, run, text},
     writers::Writers,
 };
@@ -34,8 +35,12 @@ async fn twenty_confined_projects_write_through_a_kill_an_upgrade_and_a_database
     wait::until("the API to answer", async || api.0.ready().await.ok()).await;
     done("installed");
 
-    tokio::join!(main_job(&release, &api.0, &backing), release.helm(&["test", "berth", "--timeout=4m"]));
-    done("the main job, and helm test");
+    tokio::join!(
+        main_job(&release, &api.0, &backing),
+        relayed::a_request_a_terminal_and_a_preview(&release, &backing, &key),
+        release.helm(&["test", "berth", "--timeout=4m"])
+    );
+    done("the main job, work through the other replica, and helm test");
     let mut writers = Writers::start(&release, &api, 20).await;
     done("20 projects write");
 
