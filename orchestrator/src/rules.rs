@@ -76,9 +76,24 @@ fn catches(rule: &Rule, asked: &Permission) -> bool {
         let (wanted, words) = (words(wanted), words(asked.command.as_deref().unwrap_or_default()));
         let Some((program, arguments)) = wanted.split_first() else { return true };
         let is_program = |word: &str| word == program || word.rsplit('/').next() == Some(program);
-        words.windows(wanted.len()).any(|run| is_program(&run[0]) && run[1..] == *arguments)
+        (0..words.len()).any(|at| is_program(&words[at]) && begins_with(&words[at + 1..], arguments))
     });
     paths && command
+}
+
+/// Options may come between, each with one word for its value, as in `git -C dir push`.
+fn begins_with(words: &[String], mut wanted: &[String]) -> bool {
+    let mut after_option = false;
+    for word in words {
+        match wanted.split_first() {
+            None => break,
+            Some((next, rest)) if next == word => wanted = rest,
+            Some(_) if word.starts_with('-') || after_option => {}
+            Some(_) => return false,
+        }
+        after_option = word.starts_with('-');
+    }
+    wanted.is_empty()
 }
 
 fn words(command: &str) -> Vec<String> {
@@ -194,6 +209,8 @@ mod tests {
             ("git push $(id)", false, true),
             ("git push `id`", false, true),
             ("true&&git push", false, true),
+            ("git -C . --no-pager push", false, true),
+            ("git commit -m push", false, false),
             ("X=1 git push", false, true),
             ("/usr/bin/git push", false, true),
             ("sh -c 'g\\it \"push\"'", false, true),

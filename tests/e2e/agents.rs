@@ -141,6 +141,19 @@ async fn an_agent_takes_one_request_at_a_time_and_holds_up_no_other() {
 }
 
 #[tokio::test]
+async fn what_a_person_installs_is_every_agents_tool() {
+    let site = Site::open().await;
+    let agent = site.agent("a").await;
+    for word in ["first", "second"] {
+        site.bash(&format!(
+            "rm -rf ~/.local; mkdir -p $NPM_CONFIG_PREFIX/bin; cd $_; echo 'echo {word}' > tool; chmod +x tool"
+        ))
+        .await;
+        assert_eq!(site.run(&agent, "tool").await.trim(), word);
+    }
+}
+
+#[tokio::test]
 async fn a_cancel_or_a_timeout_kills_the_whole_tree_and_a_deletion_all_that_is_left() {
     let site = Site::open().await;
     let (agent, other) = (site.agent("a").await, site.agent("other").await);
@@ -158,6 +171,9 @@ async fn a_cancel_or_a_timeout_kills_the_whole_tree_and_a_deletion_all_that_is_l
     assert_eq!(site.end_of(&site.create("/requests", slow).await).await, "failed timed_out");
     assert_eq!(site.sleepers(7001).await, 0);
 
+    let detached = ["sh", "-c", "setsid sleep 7002 & sleep 7002"];
+    site.create("/terminals", json!({"agent_id": agent, "command": detached})).await;
+    site.until_sleepers(7002, 3).await;
     site.call(&format!("DELETE /agents/{agent}")).await;
     site.until_sleepers(7002, 0).await;
     let machine = workspace(&site.server, &site.project).with_file_name("");

@@ -130,7 +130,8 @@ async fn a_rotation_resumes_loses_no_concurrent_write_and_lets_the_old_key_go_on
     }
     let both = open(&database, NEW, Some(OLD)).await.unwrap();
     let stopped = both.reencrypt(Instant::now()).await.unwrap();
-    assert_eq!((stopped.left, stopped.other_key_needed), (230, true));
+    // Each project has its spec and one event.
+    assert_eq!((stopped.left, stopped.other_key_needed), (2 * 230, true));
     for key in [OLD, NEW] {
         assert!(open(&database, key, None).await.err().unwrap().to_string().contains("not finished"));
     }

@@ -171,7 +171,7 @@ async fn a_good_checkpoint_in_the_outbox_outlives_whatever_is_put_behind_it() {
 }
 
 #[tokio::test]
-async fn a_pack_that_is_endless_or_announced_as_huge_is_cut_off() {
+async fn a_pack_that_is_endless_or_announced_as_huge_until_cut_off() {
     let liar = Liar::new().await;
     let (commit, _) = liar.make(BAD_PACKS[0].1);
     let upload = |bytes| Upload {

@@ -110,7 +110,7 @@ impl Open {
         assert_eq!(self.1.read_u64().await.unwrap(), 0xfeed);
     }
 
-    async fn is_cut(mut self) {
+    async fn until_cut(mut self) {
         let ends =
             tokio::time::timeout(wait::DEADLINE, async { tokio::join!(self.0.chunk(), self.1.read_u8()) });
         let (events, socket) = ends.await.expect("both connections end");
@@ -190,7 +190,7 @@ async fn previews_are_made_once_within_limits_and_outlast_a_close() {
     let cookie = enter(&server, &made).await;
     let open = Open::to(&server, &made, &cookie).await;
     server.close(&project).await;
-    open.is_cut().await;
+    open.until_cut().await;
     let visit = || {
         Reply::to(request(&server, &made, "GET /").header("cookie", &cookie).header("accept", "text/html"))
     };
@@ -225,7 +225,7 @@ async fn traffic_keeps_a_project_open_and_a_silent_connection_does_not() {
     .await;
     let shorten = format!("PATCH /v1/projects/{}", project.id);
     Who::operator(&server).send(&shorten, json!({"idle_timeout_seconds": 3})).await.ok();
-    open.is_cut().await;
+    open.until_cut().await;
 }
 
 #[tokio::test]
@@ -245,5 +245,5 @@ async fn either_replica_serves_a_preview_and_ends_it_on_the_others_word() {
     let mirror = request(other, &preview, "PUT /mirror").header("cookie", &cookie).body(text.clone());
     assert!(Reply::to(mirror).await.ok() == text);
     holder.client.delete_preview(&project.id, &preview.id).await.unwrap();
-    tokio::join!(near.is_cut(), far.is_cut());
+    tokio::join!(near.until_cut(), far.until_cut());
 }

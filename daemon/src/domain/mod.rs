@@ -9,7 +9,10 @@ use std::{
     collections::{BTreeMap, HashMap},
     env, fs,
     io::{self, ErrorKind},
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError, mpsc},
     thread,
@@ -21,8 +24,12 @@ use berth_protocol::{
 };
 use nix::{
     fcntl::{OFlag, open},
-    sys::{prctl, stat::Mode},
-    unistd,
+    sys::{
+        prctl,
+        signal::{Signal, kill},
+        stat::Mode,
+    },
+    unistd::{self, Pid},
 };
 use tokio::{
     process::{Child, Command},
@@ -47,6 +54,8 @@ pub struct Domains {
 #[derive(Clone)]
 pub struct Domain {
     home: PathBuf,
+    /// The inode of the shared tools that an agent was granted. One that replaces it takes a new domain.
+    tools: Option<u64>,
     errands: mpsc::Sender<Errand>,
 }
 
@@ -64,17 +73,20 @@ impl Domains {
 
     /// That of an agent, or that of people's commands and terminals.
     pub fn of(&self, agent: Option<&AgentId>) -> io::Result<Domain> {
+        let tools = agent.and_then(|_| {
+            // People may have put something else there.
+            let _ = fs::create_dir(SHARED_TOOLS);
+            fs::symlink_metadata(SHARED_TOOLS).ok().map(|directory| directory.ino())
+        });
         let mut all = self.all();
-        if let Some(domain) = all.get(&agent.cloned()) {
+        if let Some(domain) = all.get(&agent.cloned()).filter(|domain| domain.tools == tools) {
             return Ok(domain.clone());
         }
         let (errands, queue) = mpsc::channel::<Errand>();
-        let domain = Domain { home: agent.map_or(HOME.into(), home), errands };
+        let domain = Domain { home: agent.map_or(HOME.into(), home), tools, errands };
         if agent.is_some() {
             fs::create_dir_all(&domain.home)?;
             fs::create_dir_all(domain.attachments())?;
-            // People may have put something else there.
-            let _ = fs::create_dir(SHARED_TOOLS);
         }
         let runtime = Handle::current();
         thread::Builder::new().name("berthd-domain".into()).stack_size(STACK_BYTES).spawn(move || {
@@ -92,9 +104,13 @@ impl Domains {
         Ok(domain)
     }
 
-    /// Removes an agent's home. Its processes must have ended.
+    /// Removes an agent's home, and kills what is left in its domain where the kernel can tell.
     pub async fn remove(&self, agent: &AgentId) -> io::Result<()> {
-        self.all().remove(&Some(agent.clone()));
+        let domain = self.all().remove(&Some(agent.clone()));
+        if let Some(domain) = domain.filter(|_| self.landlock >= Some(rules::SCOPES_SIGNALS)) {
+            // From in there, "every process" is the agent's and no other.
+            let _ = domain.run(|| Ok(kill(Pid::from_raw(-1), Signal::SIGKILL)?));
+        }
         let directory = directory(agent);
         let removed = spawn_blocking(move || {
             fs::remove_dir_all(&directory).or_else(|_| {
@@ -131,6 +147,11 @@ impl Domain {
         let inherited = env::vars_os().filter(|(name, _)| !name.as_bytes().starts_with(b"BERTH_"));
         let mut command = Command::new(program);
         command.env_clear().env("PATH", DEFAULT_PATH).env("PYTHONUSERBASE", SHARED_TOOLS).envs(inherited);
+        if self.home != Path::new(HOME) {
+            // Java asks the list of users for the home.
+            let options = env::var("JAVA_TOOL_OPTIONS").unwrap_or_default();
+            command.env("JAVA_TOOL_OPTIONS", format!("-Duser.home={} {options}", self.home.display()));
+        }
         command.env("GIT_CONFIG_SYSTEM", crate::origin::config::system_file());
         command.env("HOME", &self.home).env("PWD", cwd).envs(env).args(args).current_dir(cwd);
         make_expendable(&mut command);

@@ -24,6 +24,8 @@ use crate::origin::config;
 const RIGHTS: ABI = ABI::V3;
 /// The first version forbids every rename between directories, which breaks most tools.
 const OLDEST_USABLE: u32 = 2;
+/// From this version on, an agent can signal nothing outside its domain.
+pub const SCOPES_SIGNALS: u32 = 6;
 /// Holds the machine's key and the tunnel's socket.
 const RUN: &str = "/run/berth";
 

@@ -12,7 +12,7 @@ use axum::{
 };
 use berth_protocol::api::{Fault, Problem};
 
-use crate::store::OverQuota;
+use crate::store::{OverQuota, ProjectGone};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 /// Nobody knows when one of the owner's projects will close, so this is only a fair pace to ask at.
@@ -82,6 +82,9 @@ impl From<anyhow::Error> for ApiError {
             );
             return Self::new(StatusCode::TOO_MANY_REQUESTS, "quota_exceeded", detail)
                 .retry_after(QUOTA_RETRY);
+        }
+        if error.is::<ProjectGone>() {
+            return Self::no_such_project();
         }
         tracing::error!(error = format!("{error:#}"), "a request failed");
         let detail = "The orchestrator cannot use its store at the moment. Try again; its log has the cause.";

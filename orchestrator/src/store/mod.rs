@@ -57,8 +57,8 @@ use sqlx::{
 pub use timeline::{Start, Stretch, Unreadable};
 pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
 pub use work::{
-    Declined, Definition, MOST_AGENTS, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES, NewRequest, Reported,
-    RequestFilter, Task,
+    Declined, Definition, MOST_AGENTS, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES, NewRequest, ProjectGone,
+    Reported, RequestFilter, Task,
 };
 
 use crate::{config::Database, random};

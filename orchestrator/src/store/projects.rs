@@ -242,12 +242,20 @@ impl Store {
 
     /// Forgets the project unless it has been written since `seen` was read, and says whether it did.
     pub async fn forget_project(&self, seen: &Project) -> anyhow::Result<bool> {
-        let delete = sqlx::query("DELETE FROM projects WHERE id = $1 AND generation = $2");
+        let hold = sqlx::query("UPDATE projects SET generation = $2 WHERE id = $1 AND generation = $2");
         let mut transaction = self.pool.begin().await?;
-        let deleted = delete.bind(seen.id.as_str()).bind(seen.generation).execute(&mut *transaction).await?;
-        if deleted.rows_affected() == 0 {
+        let held = hold.bind(seen.id.as_str()).bind(seen.generation).execute(&mut *transaction).await?;
+        if held.rows_affected() == 0 {
             return Ok(false);
         }
+        // In the order of every other writer. A cascade would take these while it bars foreign keys.
+        let chains = sqlx::query("UPDATE chains SET uploads = uploads WHERE project_id = $1");
+        chains.bind(seen.id.as_str()).execute(&mut *transaction).await?;
+        self.lock_timeline(&mut transaction, &seen.id).await?;
+        sqlx::query("DELETE FROM projects WHERE id = $1")
+            .bind(seen.id.as_str())
+            .execute(&mut *transaction)
+            .await?;
         announce::deleted(&mut transaction, seen).await?;
         transaction.commit().await?;
         Ok(true)

@@ -50,6 +50,7 @@ settings:
   close_patience: 20s
   cors_origins: ["https://a.example.com", "https://b.example.com"]
   event_retention: 7d
+  timeline_retention: 7d
   forge_actions: false
   forge_shared: false
   idle_timeout: 2h

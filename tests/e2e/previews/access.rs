@@ -103,7 +103,7 @@ async fn expiry_deletion_and_revocation_end_open_connections() {
         let cookie = enter(server, &preview).await;
         let open = Open::to(server, &preview, &cookie).await;
         end.await;
-        open.is_cut().await;
+        open.until_cut().await;
         assert_eq!(outcome(server, &preview, "GET /", &[("cookie", &cookie)]).await, (status, code.into()));
         assert_ne!(outcome(server, &preview, &format!("GET /?{}", ticket(&preview)), &[]).await.0, 200);
     };

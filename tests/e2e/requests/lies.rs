@@ -70,7 +70,7 @@ async fn a_machine_reports_only_on_what_it_was_given_and_decides_no_approval() {
 }
 
 #[tokio::test]
-async fn what_a_machine_sends_is_cut_to_the_limits_and_a_flood_ends_its_request() {
+async fn what_a_machine_sends_until_cut_to_the_limits_and_a_flood_ends_its_request() {
     let (_server, desk, mut actor) = stage().await;
     let rules = json!([{"action": "deny", "command": "rm"}]);
     let request = desk.ask(&desk.shell("a", rules).await, "flood").await;

@@ -139,3 +139,28 @@ async fn old_events_go_and_the_counts_go_on() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn deleting_a_project_does_not_deadlock_with_writes_to_its_timeline() {
+    let postgres = berth_harness::postgres::Postgres::start().await;
+    let server = embedded(&[("BERTH_DATABASE_URL", &postgres.url)]).await;
+    for round in 0..5 {
+        let project = server.close(&server.open(&format!("going-{round}")).await).await;
+        let desk = Desk::new(&server, &project);
+        let churn = async |name: &str| loop {
+            let mut reply = desk.send("POST /agents", json!({"name": name, "runtime": "shell"})).await;
+            if reply.status == 201 {
+                reply = desk.call(&format!("DELETE /agents/{}", text(&reply.body["id"]))).await;
+            }
+            if reply.status != 204 {
+                return reply.status;
+            }
+        };
+        let delete = async {
+            wait::until("some churn", async || (desk.list("/events").await.len() > 12).then_some(())).await;
+            desk.call("DELETE ").await.status
+        };
+        let (churned, deleted) = tokio::join!(join_all(["a", "b", "c", "d"].map(churn)), delete);
+        assert_eq!((churned, deleted), (vec![404; 4], 204));
+    }
+}

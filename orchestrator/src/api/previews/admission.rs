@@ -27,6 +27,7 @@ const CHECK: Duration = Duration::from_secs(2);
 /// How long a connection may last into a shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and lives for one call")]
 pub enum Admission {
     /// `key` is `None` for the operator and in a public preview.
     Enter { key: Option<KeyRecord>, by_ticket: bool },

@@ -36,7 +36,8 @@ pub const DAEMON: &str = "/opt/berth/bin/berthd";
 pub const NO_BUBBLEWRAP: &str = "bubblewrap (`bwrap`) is not on PATH, and no machine runs without it; \
     install it with `sudo apt install bubblewrap`, or your system's equivalent";
 
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SYSTEM_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/agent/.local/bin";
 /// The host's user for root's machines. Debian and systemd both leave this id unassigned.
 const UNPRIVILEGED: u32 = 65520;
 const END_TIMEOUT: Duration = Duration::from_secs(30);
@@ -191,6 +192,7 @@ fn isolate(command: &mut Command, directory: &Directory) {
         (machine::GATEWAY_VARIABLE, &format!("unix://{}", machine::TUNNEL_SOCKET)),
         ("HOME", machine::HOME),
         ("LANG", "C.UTF-8"),
+        ("NPM_CONFIG_PREFIX", "/home/agent/.local"),
     ] {
         command.args(["--setenv", name, value]);
     }

@@ -39,10 +39,14 @@ pub enum Declined {
     KeyReused,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the project has been deleted")]
+pub struct ProjectGone;
+
 impl Store {
     async fn begin_work(&self, project: &ProjectId) -> anyhow::Result<Transaction<'static, Any>> {
         let mut transaction = self.pool.begin().await?;
-        self.lock_timeline(&mut transaction, project).await?;
+        anyhow::ensure!(self.lock_timeline(&mut transaction, project).await?, ProjectGone);
         Ok(transaction)
     }
 
