@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use berth_protocol::api::Problem;
+use berth_protocol::api::{ConflictProblem, Problem};
 
 /// Why a call did not succeed.
 #[derive(Debug, thiserror::Error)]
@@ -11,6 +11,9 @@ pub enum Error {
     /// The server refused, and said why.
     #[error("{0}")]
     Problem(Problem),
+    /// Someone else holds a path that the call needs, or is ahead in the queue for it.
+    #[error("{}", .0.problem)]
+    Reserved(ConflictProblem),
     /// No whole answer came. The server may or may not have acted.
     #[error("no answer from the Berth server")]
     Transport(#[source] Box<dyn std::error::Error + Send + Sync>),
@@ -28,6 +31,7 @@ impl Error {
     pub fn problem(&self) -> Option<&Problem> {
         match self {
             Self::Problem(problem) => Some(problem),
+            Self::Reserved(refusal) => Some(&refusal.problem),
             _ => None,
         }
     }

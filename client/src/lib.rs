@@ -17,6 +17,7 @@
 
 mod access;
 mod agents;
+mod arbiter;
 mod credentials;
 mod error;
 mod events;
@@ -33,9 +34,10 @@ use std::{fmt, net::IpAddr, time::Duration};
 
 pub use access::{KeysOf, ListRecords, TokensOf};
 pub use agents::{ListApprovals, ListArtifacts, ListRequests};
+pub use arbiter::{Arbiter, ReservationStream};
 pub use berth_protocol::{
     AgentId, ApprovalId, ArtifactId, CommitId, InvalidId, MachineId, PreviewId, ProjectId, RequestId,
-    TerminalId, api::*,
+    ReservationId, TerminalId, api::*,
 };
 pub use error::Error;
 pub use events::{EventStream, ListEvents};
@@ -271,8 +273,9 @@ async fn accepted(response: Response) -> Result<Response, Error> {
         return Ok(response);
     }
     let body = response.bytes().await.map_err(Error::transport)?;
-    Err(match serde_json::from_slice(&body) {
-        Ok(problem) => Error::Problem(problem),
+    Err(match serde_json::from_slice::<ConflictProblem>(&body) {
+        Ok(refusal) if refusal.conflicts.is_empty() => Error::Problem(refusal.problem),
+        Ok(refusal) => Error::Reserved(refusal),
         Err(_) => Error::unexpected(format_args!("HTTP {status}")),
     })
 }

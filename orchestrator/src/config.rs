@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod arbiter;
 mod events;
 pub mod parse;
 mod pods;
@@ -15,14 +16,15 @@ mod tests;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+pub use berth_service::{database::Database, log::LogFormat};
 use secrecy::SecretString;
 
 pub use self::{
     access::AccessSettings,
     accounts::{AccountSettings, WebFlowSettings},
+    arbiter::{ArbiterChild, ArbiterPlace, ArbiterSettings},
     pods::PodOptions,
     pool::{ImageOffer, Offers, PoolSettings, SizeOffer},
-    resolve::LogFormat,
     sources::Sources,
     table::{Scope, flags},
 };
@@ -56,6 +58,8 @@ pub struct Config {
     pub preview_domain: Option<crate::preview::address::Domain>,
     pub pool: PoolSettings,
     pub access: AccessSettings,
+    /// Absent if nobody reserves files.
+    pub arbiter: Option<ArbiterSettings>,
 }
 
 /// The operator's limits on a project's life. `None` is never.
@@ -77,13 +81,6 @@ impl Limits {
     pub fn silence_limit(&self) -> Duration {
         self.close_patience.saturating_mul(2)
     }
-}
-
-#[derive(Debug, Clone)]
-pub enum Database {
-    Sqlite(PathBuf),
-    /// A `postgres://` URL.
-    Postgres(SecretString),
 }
 
 #[derive(Debug, Clone)]

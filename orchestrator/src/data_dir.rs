@@ -33,6 +33,8 @@ pub struct Announcement {
     pub pid: u32,
     pub url: String,
     pub gateway_address: Option<SocketAddr>,
+    #[serde(default)]
+    pub arbiter_url: Option<String>,
 }
 
 /// The right to serve a data directory, which the kernel takes back however its holder ends.
@@ -53,6 +55,10 @@ impl DataDir {
 
     pub fn database(&self) -> PathBuf {
         self.0.join("berth.db")
+    }
+
+    pub fn arbiter_database(&self) -> PathBuf {
+        self.0.join("arbiter.db")
     }
 
     pub fn repositories(&self) -> PathBuf {

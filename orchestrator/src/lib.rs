@@ -1,9 +1,9 @@
 //! `berth`: the orchestrator and its command line. What is public here is so only for the tests.
 
 pub mod api;
+mod arbiter;
 mod catalogue;
 pub mod cli;
-pub mod clock;
 pub mod config;
 mod crash;
 pub mod credentials;
@@ -17,7 +17,6 @@ mod preview;
 pub mod project;
 mod pusher;
 mod queue;
-pub mod random;
 mod receipt;
 mod reconciler;
 mod replicas;
@@ -28,3 +27,5 @@ mod signals;
 pub mod store;
 pub mod tls;
 mod webhooks;
+
+pub use berth_service::{clock, random};

@@ -1,6 +1,10 @@
 //! Wiring the orchestrator's parts together, and taking them down again.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
@@ -9,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::{self, Api},
+    arbiter::Arbiter,
     catalogue::Catalogue,
     clock,
     config::{Config, Database, RuntimeSettings},
@@ -37,6 +42,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub struct Server {
     address: SocketAddr,
     gateway_address: Option<SocketAddr>,
+    arbiter_url: Option<String>,
     stopping: CancellationToken,
     http: JoinHandle<()>,
     workers: JoinSet<()>,
@@ -100,7 +106,11 @@ impl Server {
             signals: signals.clone(),
             limits,
         });
+        let mut workers = JoinSet::new();
+        let arbiter = Arbiter::start(config.arbiter, &config.access, &store, &mut workers).await?;
+        let arbiter_url = arbiter.public_url().map(str::to_owned);
         let gateway = Arc::new(Gateway {
+            arbiter: arbiter.clone(),
             store: store.clone(),
             links: links.clone(),
             pusher: pusher.clone(),
@@ -108,7 +118,6 @@ impl Server {
             outbox_limit: config.outbox_limit,
         });
 
-        let mut workers = JoinSet::new();
         workers.spawn(forges.clone().keep_alive());
         workers.spawn(replicas.clone().keep_company());
         if let Some(listener) = peer_listener {
@@ -168,6 +177,7 @@ impl Server {
             limits,
             operator_key,
             previews,
+            arbiter,
             activity: api::Activity::default(),
             guard: api::Guard::new(&store, config.access).await?,
             feed,
@@ -178,7 +188,17 @@ impl Server {
         let api = Arc::new(api);
         workers.spawn(api::tidy(api.clone()));
         let http = tokio::spawn(serve_http(listener, api));
-        Ok(Self { address, gateway_address, stopping, http, workers, store, replicas, reconciler })
+        Ok(Self {
+            address,
+            gateway_address,
+            arbiter_url,
+            stopping,
+            http,
+            workers,
+            store,
+            replicas,
+            reconciler,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -187,6 +207,10 @@ impl Server {
 
     pub fn gateway_address(&self) -> Option<SocketAddr> {
         self.gateway_address
+    }
+
+    pub fn arbiter_url(&self) -> Option<&str> {
+        self.arbiter_url.as_deref()
     }
 
     /// Takes no new requests, lets those in flight finish, and stops. Machines keep running, and
@@ -224,7 +248,7 @@ async fn listen_for_peers(config: &Config) -> anyhow::Result<Option<(TcpListener
     Ok(Some((listener, address)))
 }
 
-async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
     let advice =
         || format!("cannot listen on {address}; stop what uses it, or set {setting} to another address");
     TcpListener::bind(address).await.with_context(advice)
@@ -237,4 +261,16 @@ async fn serve_http(listener: TcpListener, api: Arc<Api>) {
     // It retries a failed accept by itself, and so never fails.
     let router = api::with_previews(api.clone(), api::router(api));
     let _ = axum::serve(listener, router).with_graceful_shutdown(stopping).await;
+}
+
+/// A server that listens on every address is called on loopback.
+pub fn dialable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
 }

@@ -31,6 +31,8 @@ pub enum Operation {
     MakeDirectory,
     /// Gives `Deleted`.
     Delete { recursive: bool },
+    /// Gives `Located`. `follow` is about a symlink in which the path ends.
+    Locate { follow: bool },
 }
 
 /// `If-Match` and `If-None-Match`.
@@ -70,6 +72,10 @@ pub enum FileReply {
         created: bool,
     },
     Deleted,
+    /// Where the path leads, relative to the workspace and through no symlink. A directory ends in `/`.
+    Located {
+        path: String,
+    },
     Refused(Fault),
 }
 

@@ -95,6 +95,10 @@ id!(
     PreviewId, "prv_", 20, "a preview id (`prv_` and 20 hexadecimal digits)"
 );
 id!(
+    /// `rsv_` and 20 hexadecimal digits.
+    ReservationId, "rsv_", 20, "a reservation id (`rsv_` and 20 hexadecimal digits)"
+);
+id!(
     /// A git commit: 40 hexadecimal digits.
     CommitId, "", 40, "a commit id (40 hexadecimal digits)"
 );

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod api;
+pub mod arbiter;
 pub mod files;
 pub mod history;
 mod ids;
@@ -16,5 +17,5 @@ pub mod work;
 
 pub use ids::{
     AgentId, ApprovalId, ArtifactId, CommitId, InvalidId, MachineId, PreviewId, ProjectId, RequestId,
-    TerminalId,
+    ReservationId, TerminalId,
 };

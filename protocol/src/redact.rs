@@ -31,7 +31,7 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
             r"\b(?:xox[a-z]|xapp)-[\w-]{10,}",
             r"\bnpm_[A-Za-z0-9]{30,}",
             r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-            r"berth_[a-z]{2}_[A-Za-z0-9]{20}\w*|whsec_[\w+/=]{20,}",
+            r"berth_pt_eyJ[\w.-]{17,}|berth_[a-z]{2}_[A-Za-z0-9]{20}\w*|whsec_[\w+/=]{20,}",
             r"://[^\s/:@]*:([^\s/]+)@",
             r#"(?i:authorization)["']?:[ \t]*["']?(?:(?i:bearer|basic|token)[ \t]+)?([^\s"'$]{8,})"#,
             &format!(r#"{SECRET_NAME}(?:=|":[ \t]*)"([^"\n$][^"\n]*)"#),

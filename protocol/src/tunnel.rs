@@ -251,6 +251,8 @@ pub enum ToGateway {
     Kept,
     /// The agents' git is calling `origin`. The gateway answers with [`crate::origin::GitReply`]s.
     Git(GitRequest),
+    /// The gateway answers with a [`crate::arbiter::Reply`]. Ending the stream ends a wait.
+    Arbiter { call: crate::arbiter::Call },
 }
 
 /// The two chains that a machine appends to.

@@ -49,6 +49,7 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("GET /healthz", NO_KEY, 200, ""),
     ("GET /readyz", NO_KEY, 200, ""),
     ("GET /openapi.json", NO_KEY, 200, ""),
+    ("GET /.well-known/jwks.json", NO_KEY, 200, ""),
     ("POST /v1/applications", OPERATOR, 201, r#"{"name": "a"}"#),
     ("GET /v1/applications", OPERATOR, 200, ""),
     ("GET /v1/applications/{application}", APPLICATION, 200, ""),

@@ -17,6 +17,13 @@ use super::{
     version,
 };
 
+/// Says what a change would be to, so that the gateway can reserve that.
+pub fn locate(target: &Target, follow: bool) -> Result<FileReply, Refusal> {
+    let place = target.workspace.locate(&target.path, if follow { Link::Follow } else { Link::Keep })?;
+    let slash = if place.found.as_ref().map(kind) == Some(SFlag::S_IFDIR) { "/" } else { "" };
+    Ok(FileReply::Located { path: format!("{}{slash}", String::from_utf8_lossy(&place.path)) })
+}
+
 /// Refuses early what [`write`] would refuse after the whole upload.
 pub fn begin(target: &Target) -> Result<Draft, Refusal> {
     writable(target)?;
@@ -35,7 +42,7 @@ fn writable(target: &Target) -> Result<Place, Refusal> {
 }
 
 pub fn write(target: &Target, mut draft: Draft, executable: Option<bool>) -> Result<FileReply, Refusal> {
-    let Place { parent, missing, name, found } = writable(target)?;
+    let Place { parent, missing, name, found, .. } = writable(target)?;
     let mode = found.map_or(0o644, |found| found.st_mode & 0o777);
     let mode = match executable {
         None => mode,
@@ -63,7 +70,8 @@ pub fn write(target: &Target, mut draft: Draft, executable: Option<bool>) -> Res
 }
 
 pub fn make_directory(target: &Target) -> Result<FileReply, Refusal> {
-    let Place { parent, mut missing, name, found } = target.workspace.locate(&target.path, Link::Follow)?;
+    let Place { parent, mut missing, name, found, .. } =
+        target.workspace.locate(&target.path, Link::Follow)?;
     version::check(&target.conditions, found.as_ref())?;
     missing.push(name.clone());
     let entry = version::entry(&name, &fstat(make_all(parent, &missing)?)?);

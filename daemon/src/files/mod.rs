@@ -86,6 +86,7 @@ async fn serve(machine: &Machine, call: FileCall, stream: &mut Stream) -> Result
             commit(machine, generation, &target, move |target| change::write(target, draft, executable))
                 .await?
         }
+        Operation::Locate { follow } => target.run(move |target| change::locate(target, follow)).await?,
         Operation::MakeDirectory => commit(machine, generation, &target, change::make_directory).await?,
         Operation::Delete { recursive } => {
             let tree =

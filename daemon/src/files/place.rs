@@ -45,6 +45,8 @@ pub struct Place {
     pub name: Name,
     /// What is there.
     pub found: Option<FileStat>,
+    /// All of it, from the root and through no symlink.
+    pub path: Name,
 }
 
 /// What to do when the path ends in a symlink.
@@ -93,8 +95,9 @@ impl Workspace {
                 Err(Errno::ENOENT) if !ahead.iter().any(|name| name == b"..") => {
                     let mut missing: Vec<_> = [name].into_iter().chain(ahead.into_iter().rev()).collect();
                     check_length(behind.iter().chain(&missing))?;
+                    let path = [&behind[..], &missing[..]].concat().join(&b'/');
                     let name = missing.pop().unwrap_or_default();
-                    return Ok(Place { parent, missing, name, found: None });
+                    return Ok(Place { parent, missing, name, found: None, path });
                 }
                 found => found?,
             };
@@ -103,7 +106,9 @@ impl Workspace {
                 self.turn_to(&target, &mut behind, &mut ahead)?;
                 (parent, detours) = (self.descend(&behind)?, counted(detours)?);
             } else if ahead.is_empty() {
-                return Ok(Place { parent, missing: Vec::new(), name, found: Some(found) });
+                behind.push(name.clone());
+                let path = behind.join(&b'/');
+                return Ok(Place { parent, missing: Vec::new(), name, found: Some(found), path });
             } else {
                 parent = open_directory(&parent, &name)?;
                 behind.push(name);

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use axum::{Json, extract::State, http::StatusCode};
 use berth_protocol::{
     CommitId, MachineId, ProjectId,
-    api::{Checkpoint, CheckpointEntry, Page},
+    api::{Actor, Checkpoint, CheckpointEntry, ConflictProblem, Page},
+    arbiter::EVERYTHING,
     tunnel::{CheckpointReply, Omissions},
 };
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use utoipa::IntoParams;
 
 use super::{
     Api, Shared,
-    access::{Viewing, Working},
+    access::{Caller, Viewing, Working},
     extract::{Body, Nothing, Part, Query},
     problem::ApiError,
     validate,
@@ -80,10 +81,12 @@ pub async fn create_checkpoint(
     params(("id" = ProjectId, Path), ("commit" = CommitId, Path), Waiting),
     responses(
         (status = 200, description = "The new checkpoint, with the old files; pushed, if the caller waited.", body = Checkpoint),
+        (status = 409, description = "Someone else may hold a file.", body = ConflictProblem, content_type = "application/problem+json"),
         (status = 202, description = "The wait ran out. `saved.error` may say why.", body = Checkpoint)))]
 pub async fn restore_checkpoint(
     State(api): Shared,
     Working(id): Working,
+    caller: Caller,
     Part(commit): Part,
     Query(waiting): Query<Waiting>,
     _: Body<Nothing>,
@@ -95,13 +98,13 @@ pub async fn restore_checkpoint(
             "A checkpoint is named by all 40 digits of its commit.",
         )
     };
-    answer(api, id, Some(commit.parse().map_err(unknown)?), waiting.deadline()?).await
+    answer(api, id, Some((commit.parse().map_err(unknown)?, caller.actor())), waiting.deadline()?).await
 }
 
 async fn answer(
     api: Arc<Api>,
     id: ProjectId,
-    back_to: Option<CommitId>,
+    back_to: Option<(CommitId, Actor)>,
     deadline: Option<Instant>,
 ) -> Answer {
     let (_, machine) = api.await_machine(&id).await?;
@@ -163,13 +166,14 @@ async fn save(
     api: Arc<Api>,
     id: ProjectId,
     machine: MachineId,
-    back_to: Option<CommitId>,
+    back_to: Option<(CommitId, Actor)>,
 ) -> Result<(CommitId, Omissions, Vec<String>, Project), ApiError> {
     let reply = match back_to {
         None => timeout(SCAN_LIMIT, api.links.checkpoint(&machine, None)).await,
-        Some(commit) => {
+        Some((commit, actor)) => {
             let pack = api.pusher.checkpoint_pack(&id, commit.clone()).await.map_err(ApiError::of_pusher)?;
-            timeout(SCAN_LIMIT, api.links.rewind(&machine, commit, pack)).await
+            let hold = api.hold(&id, actor, vec![EVERYTHING.to_owned()]).await?;
+            hold.during(timeout(SCAN_LIMIT, api.links.rewind(&machine, commit, pack))).await
         }
     };
     let (checkpoint, omissions, left_alone) = match reply {

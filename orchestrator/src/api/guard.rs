@@ -10,19 +10,16 @@ use std::{
 use axum::{
     extract::{Request, State},
     http::{
-        HeaderMap, HeaderName, Method, StatusCode,
-        header::{
-            ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, RETRY_AFTER, SEC_WEBSOCKET_PROTOCOL, UPGRADE,
-        },
+        HeaderMap, Method, StatusCode,
+        header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, UPGRADE},
     },
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use berth_protocol::api::FileEntry;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
-use tower_http::cors::{AllowOrigin, CorsLayer};
+use tower_http::cors::CorsLayer;
 
 use super::{
     Api, Shared,
@@ -41,7 +38,6 @@ const APPLICATION_SHARES: NonZeroU32 = NonZeroU32::new(10).unwrap();
 const MOST_ENDED_KEYS: usize = 100_000;
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 const A_DAY: Duration = Duration::from_secs(24 * 3600);
-const PREFLIGHT_LIFE: Duration = Duration::from_secs(3600);
 
 pub struct Guard {
     pub(super) stamp: Stamp,
@@ -68,23 +64,8 @@ impl Guard {
         Ok(Self { stamp: Stamp::new(&store.key_stamp().await?)?, settings, rates, ended: Mutex::default() })
     }
 
-    /// `None` if the operator allows no origin. It never allows cookies: a key is the only proof.
     pub(super) fn cors(&self) -> Option<CorsLayer> {
-        let origins = match self.settings.cors_origins.as_slice() {
-            [] => return None,
-            [any] if any == "*" => AllowOrigin::any(),
-            origins => AllowOrigin::list(origins.iter().cloned()),
-        };
-        let own = ["idempotency-key", "if-none-match", "last-event-id"].map(HeaderName::from_static);
-        let headers: Vec<_> =
-            [ACCEPT, AUTHORIZATION, CONTENT_TYPE, IF_MATCH].into_iter().chain(own).collect();
-        let layer = CorsLayer::new()
-            .allow_origin(origins)
-            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
-            .allow_headers(headers)
-            .expose_headers([RETRY_AFTER, ETAG, HeaderName::from_static(FileEntry::EXECUTABLE_HEADER)])
-            .max_age(PREFLIGHT_LIFE);
-        Some(layer)
+        berth_service::cors::layer(&self.settings.cors_origins)
     }
 
     fn pace(&self, bucket: Bucket) -> Result<(), ApiError> {
@@ -117,9 +98,14 @@ pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Resu
     let handling = tokio::spawn(async move {
         let (mut parts, body) = request.into_parts();
         let auditing = Auditing::begin(&api.store, &caller, &mut parts).await?;
+        let deletes = parts.method == Method::DELETE;
         let response =
             once::run(&api.store, &key, Request::from_parts(parts, body), next).await.into_response();
         auditing.finish(response.status()).await;
+        if deletes && response.status().is_success() {
+            // Deleting a key, a token, an owner, a project or an agent may have ended a lease.
+            api.arbiter.flush().await;
+        }
         Ok(response)
     });
     handling.await.map_err(anyhow::Error::from)?

@@ -1,7 +1,10 @@
 //! The keys of applications and of owners, and what tokens have in common with them.
 
 use axum::{Json, extract::State, http::StatusCode};
-use berth_protocol::api::{CreateKey, Key, Page};
+use berth_protocol::{
+    api::{Actor, ActorKind, CreateKey, Key, Page},
+    arbiter::{Claims, Standing},
+};
 use utoipa::IntoParams;
 
 use super::{
@@ -175,13 +178,29 @@ pub async fn issue(api: &Api, caller: &Caller, key: &KeyRecord) -> Result<String
         let detail = format!("There are {most} {things} here already, which is the limit. Revoke one.");
         return Err(ApiError::new(StatusCode::CONFLICT, "too_many_keys", detail));
     }
-    let text = api.guard.stamp.issue(&key.grant);
+    let signed = claims(key).map(|claims| api.arbiter.sign(&claims) + "_");
+    let text = api.guard.stamp.issue_with(&key.grant, &signed.unwrap_or_default());
     if !api.store.add_key(key, &secret::hash(&text)).await? {
         let detail = "The caller's key, or what this one was to be for, has just been deleted.";
         return Err(ApiError::new(StatusCode::CONFLICT, "deleted_meanwhile", detail));
     }
     caller.made(&key.id);
     Ok(text)
+}
+
+/// What the arbiter is to know of a project token.
+fn claims(key: &KeyRecord) -> Option<Claims> {
+    let Grant::ProjectToken { project, subject, role, .. } = key.grant.clone() else { return None };
+    let holder = Actor {
+        kind: ActorKind::Person,
+        name: key.name.clone().unwrap_or_else(|| subject.clone()),
+        id: subject,
+    };
+    Some(Claims::new(
+        key.id.clone(),
+        key.expires_at?,
+        Standing::Holder { project, holder, role, request: None },
+    ))
 }
 
 /// The key or token with that id, if it is in the collection and has not expired.

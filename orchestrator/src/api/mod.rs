@@ -12,7 +12,6 @@ mod credentials;
 mod encryption;
 mod events;
 mod exec;
-mod extract;
 mod files;
 mod forge;
 mod guard;
@@ -31,6 +30,7 @@ mod problem;
 mod projects;
 mod records;
 mod requests;
+mod reserving;
 mod secret;
 mod stream;
 mod terminals;
@@ -47,20 +47,20 @@ pub use activity::Activity;
 use axum::{
     Router,
     extract::{MatchedPath, Request, State},
-    http::{Method, StatusCode},
+    http::Method,
     middleware::{self, Next},
     response::Response,
 };
 use berth_protocol::api::Problem;
+use berth_service::{
+    extract,
+    problem::{describe, with_fallbacks},
+};
 pub use guard::{Guard, tidy};
 pub use previews::with_previews;
-use problem::ApiError;
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
-use utoipa::openapi::{
-    ContentBuilder, OpenApi, Ref, ResponseBuilder,
-    security::{Http, HttpAuthScheme, SecurityScheme},
-};
+use utoipa::openapi::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{config::Limits, gateway::Links, pusher::Pusher, signals::Signals, store::Store};
@@ -77,6 +77,7 @@ pub struct Api {
     pub guard: Guard,
     pub previews: crate::preview::Previews,
     pub activity: Activity,
+    pub arbiter: Arc<crate::arbiter::Arbiter>,
     pub feed: Arc<crate::feed::Feed>,
     pub webhook_guard: crate::webhooks::Guard,
     /// Absent when the metrics have a port of their own.
@@ -105,18 +106,7 @@ struct Document;
 
 pub fn router(api: Arc<Api>) -> Router {
     let guarded = guarded_routes().route_layer(middleware::from_fn_with_state(api.clone(), guard::guard));
-    let router = Router::from(guarded.merge(open_routes()))
-        .fallback(async || {
-            ApiError::new(
-                StatusCode::NOT_FOUND,
-                "no_such_route",
-                "There is no such route. /openapi.json lists them.",
-            )
-        })
-        .method_not_allowed_fallback(async |method: Method| {
-            let detail = format!("This route does not take {method}. /openapi.json says what it takes.");
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        })
+    let router = with_fallbacks(Router::from(guarded.merge(open_routes())))
         .layer(middleware::from_fn(log))
         .with_state(api.clone());
     match api.guard.cors() {
@@ -129,23 +119,7 @@ pub fn router(api: Arc<Api>) -> Router {
 /// The API's description, made from its handlers.
 pub fn openapi() -> OpenApi {
     let base = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi());
-    let mut document = base.merge(guarded_routes()).merge(open_routes()).into_openapi();
-    let key = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("key", key);
-    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let error = ResponseBuilder::new().description("An error.").content(problem::MEDIA_TYPE, problem).build();
-    // OpenAPI has no mark for a parameter that takes the rest of the path.
-    let paths = std::mem::take(&mut document.paths.paths).into_iter();
-    document.paths.paths = paths.map(|(route, item)| (route.replace("{*", "{"), item)).collect();
-    for item in document.paths.paths.values_mut() {
-        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
-            .into_iter()
-            .flatten()
-        {
-            operation.responses.responses.insert("default".into(), error.clone().into());
-        }
-    }
-    document
+    describe(base.merge(guarded_routes()).merge(open_routes()).into_openapi())
 }
 
 fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
@@ -223,6 +197,7 @@ fn open_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(health::openapi))
+        .routes(routes!(tokens::get_public_keys))
         .routes(routes!(forge::forge_callback))
 }
 

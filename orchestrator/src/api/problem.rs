@@ -4,31 +4,27 @@ use std::time::Duration;
 
 use axum::{
     Json,
-    http::{
-        HeaderValue, StatusCode,
-        header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
-    },
+    http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use berth_protocol::api::{Fault, Problem};
+use berth_protocol::api::{Conflict, ConflictProblem, Fault, Problem};
+pub use berth_service::problem::MEDIA_TYPE;
+use berth_service::problem::Refusal;
 
 use crate::store::{OverQuota, ProjectGone};
 
-pub const MEDIA_TYPE: &str = "application/problem+json";
 /// Nobody knows when one of the owner's projects will close, so this is only a fair pace to ask at.
 const QUOTA_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct ApiError {
-    status: StatusCode,
-    code: String,
-    detail: String,
-    retry_seconds: u32,
+    refusal: Refusal,
+    conflicts: Vec<Conflict>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
-        Self { status, code: code.to_owned(), detail: detail.into(), retry_seconds: 1 }
+        Refusal::new(status, code, detail).into()
     }
 
     pub fn of_fault(status: StatusCode, fault: Fault) -> Self {
@@ -37,7 +33,7 @@ impl ApiError {
 
     /// For a 429 or a 503. It is rounded up to whole seconds.
     pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_seconds: (wait.as_secs_f64().ceil() as u32).max(1), ..self }
+        Self { refusal: self.refusal.retry_after(wait), ..self }
     }
 
     /// Why the pusher could not do what was asked.
@@ -51,11 +47,11 @@ impl ApiError {
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "invalid_request", detail)
+        Refusal::invalid(detail).into()
     }
 
     pub fn too_large(detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
+        Refusal::too_large(detail).into()
     }
 
     pub fn no_such_project() -> Self {
@@ -67,9 +63,20 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "machine_unreachable", detail)
     }
 
+    /// Why the arbiter did not grant what a change needs.
+    pub fn of_arbiter(ConflictProblem { problem, conflicts, .. }: ConflictProblem) -> Self {
+        let status = StatusCode::from_u16(problem.status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);
+        Self { conflicts, ..Self::new(status, &problem.code, problem.detail) }
+    }
+
     pub fn into_problem(self) -> Problem {
-        let title = self.status.canonical_reason().unwrap_or_default().to_owned();
-        Problem { status: self.status.as_u16(), title, code: self.code, detail: self.detail }
+        self.refusal.into_problem()
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, conflicts: Vec::new() }
     }
 }
 
@@ -94,16 +101,10 @@ impl From<anyhow::Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let (status, retry_seconds) = (self.status, self.retry_seconds);
-        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(self.into_problem())).into_response();
-        let advice = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((RETRY_AFTER, retry_seconds.into()))
-            }
-            _ => None,
-        };
-        response.headers_mut().extend(advice);
-        response
+        if self.conflicts.is_empty() {
+            return self.refusal.into_response();
+        }
+        let body = ConflictProblem::new(self.refusal.into_problem(), self.conflicts);
+        (StatusCode::CONFLICT, [(CONTENT_TYPE, MEDIA_TYPE)], Json(body)).into_response()
     }
 }

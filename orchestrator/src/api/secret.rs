@@ -1,4 +1,5 @@
 //! The text of a key or a token: a prefix, and in hexadecimal its rate's bucket, 192 random bits and a stamp.
+//! A project token has the JWT that the arbiter reads after its prefix.
 //!
 //! The stamp lets a replica turn away what it never issued, and the bucket what comes too fast,
 //! both without the store.
@@ -30,9 +31,14 @@ impl Stamp {
     }
 
     pub fn issue(&self, grant: &Grant) -> String {
+        self.issue_with(grant, "")
+    }
+
+    /// `extra` is empty or ends in `_`.
+    pub fn issue_with(&self, grant: &Grant, extra: &str) -> String {
         let (kind, holder) = grant.collection();
         let bucket = hex::encode(&hash(grant.owner().unwrap_or(holder))[..BUCKET_BYTES]);
-        let body = format!("{}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>());
+        let body = format!("{}{extra}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>());
         let stamp = self.0.clone().chain_update(&body).finalize().into_bytes();
         body + &hex::encode(&stamp[..STAMP_BYTES])
     }
@@ -62,7 +68,7 @@ fn prefix(kind: KeyKind) -> &'static str {
         KeyKind::ApplicationKey => "berth_ak_",
         KeyKind::OwnerKey => "berth_ok_",
         KeyKind::OwnerToken => "berth_ot_",
-        KeyKind::ProjectToken => "berth_pt_",
+        KeyKind::ProjectToken => berth_service::token::PROJECT_TOKEN_PREFIX,
     }
 }
 

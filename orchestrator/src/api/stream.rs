@@ -1,36 +1,11 @@
 //! What the API's streams of events have in common.
 
-use std::{convert::Infallible, time::Duration};
-
-use axum::{
-    http::{HeaderMap, StatusCode, header::ACCEPT},
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{Event, KeepAlive},
-    },
-};
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
-use serde::Serialize;
+use axum::http::{HeaderMap, StatusCode};
+pub use berth_service::stream::{frame, is_wanted, respond};
+use futures::{FutureExt, future::BoxFuture};
 
 use super::{Api, access::Caller, problem::ApiError};
 use crate::feed::{MOST_STREAMS, MOST_STREAMS_OF_A_CALLER};
-
-const HEARTBEAT: Duration = Duration::from_secs(15);
-
-pub fn is_wanted(headers: &HeaderMap) -> bool {
-    let mut accepts = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    accepts.any(|value| value.contains("text/event-stream"))
-}
-
-pub fn respond(events: impl Stream<Item = Event> + Send + 'static) -> Response {
-    let events = Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new().interval(HEARTBEAT));
-    // The header stops nginx from holding events back.
-    ([("x-accel-buffering", "no")], events).into_response()
-}
-
-pub fn frame(name: &str, data: &impl Serialize) -> Event {
-    Event::default().event(name).json_data(data).expect("the API's types are JSON")
-}
 
 /// `Last-Event-ID`, or else `cursor`.
 pub fn cursor(headers: &HeaderMap, cursor: Option<&str>) -> Result<Option<u64>, ApiError> {

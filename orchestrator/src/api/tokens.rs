@@ -7,6 +7,7 @@ use berth_protocol::{
     ProjectId,
     api::{CreateOwnerToken, CreateProjectToken, Page, Role, Token},
 };
+use berth_service::token::KeySet;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -85,7 +86,7 @@ pub async fn get_owner_token(
     Part(token): Part,
     _: Query<Nothing>,
 ) -> Result<Json<Token>, ApiError> {
-    Ok(Json(view(keys::find(&api, (KeyKind::OwnerToken, &owner), &token).await?)))
+    Ok(Json(view(&api, keys::find(&api, (KeyKind::OwnerToken, &owner), &token).await?)))
 }
 
 /// Revoke an owner's token, and those that it minted
@@ -157,7 +158,7 @@ pub async fn get_project_token(
     Part(token): Part,
     _: Query<Nothing>,
 ) -> Result<Json<Token>, ApiError> {
-    Ok(Json(view(keys::find(&api, (KeyKind::ProjectToken, project.as_str()), &token).await?)))
+    Ok(Json(view(&api, keys::find(&api, (KeyKind::ProjectToken, project.as_str()), &token).await?)))
 }
 
 /// Revoke a project's token, and those that it minted
@@ -171,6 +172,15 @@ pub async fn revoke_project_token(
     _: Query<Nothing>,
 ) -> Result<StatusCode, ApiError> {
     keys::revoke(&api, (KeyKind::ProjectToken, project.as_str()), &token).await
+}
+
+/// The public key that project tokens are signed with
+///
+/// An arbiter reads it from here.
+#[utoipa::path(get, path = "/.well-known/jwks.json", tag = "access", security(()),
+    responses((status = 200, description = "A JSON Web Key Set.", body = KeySet)))]
+pub async fn get_public_keys(State(api): Shared) -> Json<KeySet> {
+    Json(KeySet::of(api.arbiter.public_key()))
 }
 
 fn ttl(seconds: Option<u64>, longest: u64) -> Result<Duration, ApiError> {
@@ -201,21 +211,24 @@ async fn mint(
         ..key
     };
     let text = keys::issue(api, caller, &token).await?;
-    Ok((StatusCode::CREATED, Json(Token { token: Some(text), ..view(token) })))
+    Ok((StatusCode::CREATED, Json(Token { token: Some(text), ..view(api, token) })))
 }
 
 async fn list(api: &Api, collection: (KeyKind, &str), subject: Option<&str>, slice: Slice) -> Listed<Token> {
     let tokens = api.store.keys(collection, subject, &slice, clock::now()).await?;
-    Ok(paging::page(tokens.into_iter().map(view).collect(), &slice, |token| (token.created_at, &token.id)))
+    Ok(paging::page(tokens.into_iter().map(|token| view(api, token)).collect(), &slice, |token| {
+        (token.created_at, &token.id)
+    }))
 }
 
-fn view(token: KeyRecord) -> Token {
+fn view(api: &Api, token: KeyRecord) -> Token {
     let owner = token.grant.owner().unwrap_or_default().to_owned();
     let (project, subject, role) = match token.grant {
         Grant::ProjectToken { project, subject, role, .. } => (Some(project), Some(subject), Some(role)),
         _ => (None, None, None),
     };
     Token {
+        arbiter_url: project.as_ref().and(api.arbiter.public_url()).map(str::to_owned),
         id: token.id,
         owner,
         project,
@@ -224,7 +237,6 @@ fn view(token: KeyRecord) -> Token {
         name: token.name,
         created_at: token.created_at,
         expires_at: token.expires_at.unwrap_or(jiff::Timestamp::MAX),
-        arbiter_url: None,
         token: None,
     }
 }

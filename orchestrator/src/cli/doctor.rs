@@ -44,12 +44,13 @@ async fn examine(sources: anyhow::Result<Sources>) -> Vec<Finding> {
         Err(error) => return vec![finding("settings", Err(error)), git],
     };
     let settings = finding("settings", Ok(format!("the data directory is {}", config.data_dir.display())));
-    let (runtime, database, forge) = tokio::join!(
+    let (runtime, database, forge, arbiter) = tokio::join!(
         runtime(&config),
         check("database", store::examine(&config.database)),
         check("forge", async { Ok(forge::connect(&config.forge)?.check().await?) }),
+        arbiter(&config),
     );
-    [settings, git].into_iter().chain(runtime).chain([database, forge]).collect()
+    [settings, git].into_iter().chain(runtime).chain([database, forge, arbiter]).collect()
 }
 
 async fn runtime(config: &Config) -> Vec<Finding> {
@@ -72,6 +73,15 @@ async fn runtime(config: &Config) -> Vec<Finding> {
         findings.push(Finding { name: "gateway TLS", verdict: Verdict::Warning, detail });
     }
     findings
+}
+
+/// Only ever a warning, since projects open, save and close without it.
+async fn arbiter(config: &Config) -> Finding {
+    let (verdict, detail) = match crate::arbiter::examine(config.arbiter.as_ref()).await {
+        Ok(detail) => (Verdict::Ok, detail),
+        Err(detail) => (Verdict::Warning, detail),
+    };
+    Finding { name: "arbiter", verdict, detail }
 }
 
 async fn git() -> anyhow::Result<String> {

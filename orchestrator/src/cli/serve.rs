@@ -2,23 +2,25 @@
 
 use std::{
     io::{self, IsTerminal},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::Ipv4Addr,
     process::{self, ExitCode},
     time::Duration,
 };
 
 use anyhow::{bail, ensure};
 use tokio::time::{Instant, sleep};
-use tracing_subscriber::EnvFilter;
 
 use super::{
     interrupt::Interrupts,
     terminal::{self, Output},
 };
 use crate::{
-    config::{Config, Database, ForgeSettings, LogFormat, RuntimeSettings, Sources, table},
+    config::{
+        ArbiterPlace, ArbiterSettings, Config, Database, ForgeSettings, LogFormat, RuntimeSettings, Sources,
+        table,
+    },
     data_dir::{Announcement, DataDir, Tenure},
-    server::Server,
+    server::{Server, dialable},
 };
 
 /// Long enough for a `berth list` to finish with the directory, or a killed server to let go of it.
@@ -33,7 +35,10 @@ pub struct Serving {
 
 pub async fn serve(sources: &Sources, output: Output) -> anyhow::Result<ExitCode> {
     start_logging(sources, output)?;
-    let config = sources.config()?;
+    let mut config = sources.config()?;
+    if let Some(ArbiterSettings { place: ArbiterPlace::Child(child), .. }) = &mut config.arbiter {
+        child.log_format = log_format(sources, output)?;
+    }
     let data_dir = DataDir::new(config.data_dir.clone());
     let tenure = take(&data_dir).await?;
     let mut interrupts = Interrupts::catch()?;
@@ -62,6 +67,12 @@ impl Serving {
         let mut config = sources.config()?;
         config.listen = (Ipv4Addr::LOCALHOST, 0).into();
         config.pool.size = 0;
+        if let Some(ArbiterSettings { place: ArbiterPlace::Child(child), .. }) = &mut config.arbiter {
+            child.listen = Some(config.listen);
+            if sources.given(table::LOG).is_none() {
+                (child.log, child.log_format) = ("error".into(), Some(LogFormat::Text));
+            }
+        }
         // A server acts on all of its projects, and on the wrong runtime would find their machines gone.
         if let Some(earlier) = DataDir::new(config.data_dir.clone()).backends()? {
             ensure!(
@@ -87,6 +98,7 @@ impl Serving {
             pid: process::id(),
             url: format!("http://{}", dialable(server.address())),
             gateway_address: server.gateway_address(),
+            arbiter_url: server.arbiter_url().map(str::to_owned),
         };
         tenure.announce(&announcement, &backends)?;
         tracing::info!(url = announcement.url, data_dir = %data_dir.display(), backends, "serving");
@@ -115,16 +127,12 @@ async fn take(data_dir: &DataDir) -> anyhow::Result<Tenure> {
 }
 
 fn start_logging(sources: &Sources, output: Output) -> anyhow::Result<()> {
-    let on_terminal = io::stderr().is_terminal();
-    let usual = if on_terminal && !output.json { LogFormat::Text } else { LogFormat::Json };
-    let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(sources.log_filter()?));
-    // Its complaint about a standard error that is closed would go there too, and panic.
-    let log = log.with_writer(io::stderr).log_internal_errors(false);
-    match sources.log_format()?.unwrap_or(usual) {
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
-        LogFormat::Text => log.with_ansi(on_terminal).init(),
-    }
+    berth_service::log::start(&sources.log_filter()?, log_format(sources, output)?);
     Ok(())
+}
+
+fn log_format(sources: &Sources, output: Output) -> anyhow::Result<Option<LogFormat>> {
+    Ok(sources.log_format()?.or(output.json.then_some(LogFormat::Json)))
 }
 
 /// Where the projects and their machines and repositories are, without any secret.
@@ -143,16 +151,4 @@ fn backends(config: &Config) -> String {
         ForgeSettings::Gitea(gitea) => format!("gitea at {}", gitea.url),
     };
     format!("database {store}, runtime {runtime}, forge {forge}")
-}
-
-/// A server that listens on every address is called on loopback.
-fn dialable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

@@ -11,17 +11,11 @@ use url::Url;
 
 use super::{
     Config, Database, ForgeSettings, GitHubAuth, GitHubForge, GiteaForge, KubernetesRuntime, Limits,
-    LocalRuntime, RuntimeSettings, parse,
+    LocalRuntime, LogFormat, RuntimeSettings, parse,
     sources::{Parser, Sources},
     table::{self, Setting},
 };
 use crate::{data_dir::DataDir, runtime::local::find_program};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LogFormat {
-    Json,
-    Text,
-}
 
 #[derive(Clone, Copy)]
 enum RuntimeKind {
@@ -72,6 +66,7 @@ impl Sources {
         let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;
         let pool = self.pool(&runtime)?;
         let preview_domain = self.get(table::PREVIEW_URL, crate::preview::address::Domain::parse)?;
+        let arbiter = self.arbiter(&data_dir, &database, listen)?;
 
         data_dir.create()?;
         Ok(Config {
@@ -94,6 +89,7 @@ impl Sources {
             preview_domain,
             pool,
             access,
+            arbiter,
         })
     }
 
@@ -134,10 +130,15 @@ impl Sources {
     }
 
     fn database(&self, data_dir: &DataDir) -> anyhow::Result<Database> {
-        Ok(match self.secret(table::DATABASE_URL, parse::database)?.zip(self.given(table::DATABASE_URL)) {
-            Some((Database::Sqlite(file), given)) => Database::Sqlite(path::absolute(given.locate(&file))?),
-            Some((postgres, _)) => postgres,
-            None => Database::Sqlite(data_dir.database()),
+        Ok(self.given_database(table::DATABASE_URL)?.unwrap_or_else(|| Database::Sqlite(data_dir.database())))
+    }
+
+    pub(super) fn given_database(&self, setting: &Setting) -> anyhow::Result<Option<Database>> {
+        Ok(match self.secret(setting, parse::database)?.zip(self.given(setting)) {
+            Some((Database::Sqlite(file), given)) => {
+                Some(Database::Sqlite(path::absolute(given.locate(&file))?))
+            }
+            other => other.map(|(postgres, _)| postgres),
         })
     }
 
@@ -245,13 +246,13 @@ impl Sources {
     }
 
     /// A setting that has a default.
-    fn value<T>(&self, setting: &Setting, parse: Parser<T>) -> anyhow::Result<T> {
+    pub(super) fn value<T>(&self, setting: &Setting, parse: Parser<T>) -> anyhow::Result<T> {
         self.get(setting, parse)?.with_context(|| needs("Berth", setting))
     }
 
     /// Fails if one of `idle` is given although `choice` makes no use of it. A choice from a
     /// stronger source overrides them on purpose, as `--forge local` does a file's forge.
-    fn refuse(&self, idle: &[&Setting], choice: &Setting, wanted: &str) -> anyhow::Result<()> {
+    pub(super) fn refuse(&self, idle: &[&Setting], choice: &Setting, wanted: &str) -> anyhow::Result<()> {
         let chosen = self.given(choice).map_or(usize::MAX, |given| given.rank);
         match idle.iter().filter_map(|setting| self.given(setting)).find(|given| given.rank <= chosen) {
             Some(given) => {
@@ -272,9 +273,13 @@ fn needs(who: &str, setting: &Setting) -> String {
 }
 
 fn daemon() -> anyhow::Result<PathBuf> {
-    let beside =
-        env::current_exe().ok().map(|berth| berth.with_file_name("berthd")).filter(|path| path.is_file());
-    beside.or_else(|| find_program("berthd")).context(
+    companion("berthd").context(
         "berthd is neither beside berth nor on PATH, and machines need it; `cargo install` puts the two together",
     )
+}
+
+/// Another of Berth's programs: the one beside this, or else the one on PATH.
+pub(super) fn companion(name: &str) -> Option<PathBuf> {
+    let beside = env::current_exe().ok().map(|berth| berth.with_file_name(name));
+    beside.filter(|path| path.is_file()).or_else(|| find_program(name))
 }

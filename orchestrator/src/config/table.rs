@@ -56,6 +56,14 @@ settings! {
     PEER_LISTEN: "peer_listen", Plain("ADDRESS"), Server, None, "Where this replica listens for the others";
     PEER_ADDRESS: "peer_address", Plain("ADDRESS"), Server, None,
         "The IP or IP:PORT at which they reach it [default: where it listens]";
+    ARBITER: "arbiter", Plain("BOOL"), Server, Some("true"), "Let files be reserved";
+    ARBITER_URL: "arbiter_url", Plain("URL"), Server, None,
+        "Where an arbiter runs [default: this server starts one]";
+    ARBITER_PUBLIC_URL: "arbiter_public_url", Plain("URL"), Server, None,
+        "The arbiter as browsers reach it [default: as this server does]";
+    ARBITER_LISTEN: "arbiter_listen", Plain("ADDRESS"), Server, None,
+        "Where the arbiter that this server starts listens [default: 127.0.0.1:7422, or a free port]";
+    ARBITER_DATABASE_URL: "arbiter_database_url", Secret, Server, None, "that arbiter's postgres://... or sqlite:PATH";
     OPERATOR_KEY: "operator_key", Secret, Server, None, "the key that may do everything";
     ENCRYPTION_KEY: "encryption_key", Secret, Server, None, "the key that encrypts the store's secrets";
     OTHER_ENCRYPTION_KEY: "other_encryption_key", Secret, Server, None, "a second such key, only read with";

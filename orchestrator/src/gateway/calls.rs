@@ -8,7 +8,11 @@ use berth_protocol::{
     tunnel::{Chain, MAX_KEPT_BYTES, RestoreReply, ToGateway, Upload, UploadReply},
 };
 use berth_tunnel::{Incoming, Stream};
-use tokio::{task::JoinSet, time::timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::JoinSet,
+    time::timeout,
+};
 
 use super::{Caller, Gateway};
 use crate::{
@@ -19,20 +23,23 @@ use crate::{
 
 /// A machine's further calls wait until one of these has ended.
 const CALLS_AT_ONCE: usize = 5;
+/// Calls to the arbiter are counted apart, since they may wait for minutes and must not hold up saving.
+const ARBITER_CALLS_AT_ONCE: usize = 64;
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 impl Caller {
     /// Returns when the tunnel has ended.
     pub(super) async fn answer_calls(self: Arc<Self>, mut incoming: Incoming) {
         let mut calls = JoinSet::new();
+        let (turns, waits) =
+            (Arc::new(Semaphore::new(CALLS_AT_ONCE)), Arc::new(Semaphore::new(ARBITER_CALLS_AT_ONCE)));
         while let Some(stream) = incoming.next().await {
             self.pace.wait().await;
-            if calls.len() == CALLS_AT_ONCE {
-                calls.join_next().await;
-            }
-            let caller = self.clone();
+            let Ok(turn) = turns.clone().acquire_owned().await else { return };
+            while calls.try_join_next().is_some() {}
+            let (caller, waits) = (self.clone(), waits.clone());
             calls.spawn(async move {
-                if let Err(error) = caller.answer(stream).await {
+                if let Err(error) = caller.answer(stream, turn, &waits).await {
                     let (project, machine) = (&caller.project, &caller.machine);
                     tracing::warn!(%project, %machine, error = format!("{error:#}"), "a machine's call failed");
                 }
@@ -40,13 +47,28 @@ impl Caller {
         }
     }
 
-    async fn answer(&self, mut stream: Stream) -> anyhow::Result<()> {
+    async fn answer(
+        &self,
+        mut stream: Stream,
+        turn: OwnedSemaphorePermit,
+        waits: &Semaphore,
+    ) -> anyhow::Result<()> {
         match timeout(STALL_LIMIT, stream.receive()).await?? {
             ToGateway::Upload(upload) => {
                 let reply = self.upload(&mut stream, &upload).await?;
                 Ok(stream.send(&reply).await?)
             }
             ToGateway::Git(request) => self.git(stream, request).await,
+            ToGateway::Arbiter { call } => {
+                let Ok(_wait) = waits.try_acquire() else {
+                    let detail = format!(
+                        "The machine has {ARBITER_CALLS_AT_ONCE} calls to the arbiter under way, its limit."
+                    );
+                    return Ok(stream.send(&super::reservations::refused("too_many_waits", detail)).await?);
+                };
+                drop(turn);
+                self.relay(stream, call).await
+            }
             ToGateway::Restore => self.restore(stream).await,
             ToGateway::Keep => {
                 let reply = self.keep(&mut stream).await?;

@@ -9,6 +9,7 @@ mod door;
 mod git;
 mod links;
 mod pace;
+mod reservations;
 mod saving;
 mod work;
 
@@ -22,12 +23,13 @@ pub use links::{Contact, Links};
 use pace::Pace;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::{pusher::Pusher, signals::Signals, store::Store};
+use crate::{arbiter::Arbiter, pusher::Pusher, signals::Signals, store::Store};
 
 pub struct Gateway {
     pub store: Store,
     pub links: Arc<Links>,
     pub pusher: Arc<Pusher>,
+    pub arbiter: Arc<Arbiter>,
     pub signals: Signals,
     pub outbox_limit: u64,
 }

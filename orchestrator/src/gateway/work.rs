@@ -149,6 +149,7 @@ impl Caller {
             if let Some(ended) = store.record_entries(&self.project, &self.machine, reported, now).await? {
                 signals.happened(&self.project);
                 if ended {
+                    self.gateway.arbiter.nudge();
                     store.touch(&self.project, now).await?;
                 }
             }

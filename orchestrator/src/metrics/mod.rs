@@ -8,7 +8,7 @@ use std::{sync::LazyLock, time::Duration};
 use berth_protocol::api::ProjectState;
 use http::Method;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector,
 };
 pub use scrape::{Scraper, serve};
@@ -37,6 +37,8 @@ pub struct Metrics {
     requests: IntCounterVec,
     request_times: HistogramVec,
     webhook_attempts: IntCounterVec,
+    /// A list, so that it has no value in an installation without an arbiter.
+    arbiter_reachable: IntGaugeVec,
 }
 
 impl Metrics {
@@ -56,7 +58,9 @@ impl Metrics {
         let requests =
             times("berth_http_request_duration_seconds", "Until an answer begins.", REQUEST_BUCKETS);
         let checkpoints = IntCounter::new("berth_checkpoints_total", "Checkpoints taken into the outbox.");
+        let reachable = Opts::new("berth_arbiter_reachable", "1 if the arbiter answered the last call.");
         let metrics = Self {
+            arbiter_reachable: register(&registry, IntGaugeVec::new(reachable, &[]))?,
             opens: register(&registry, HistogramVec::new(opens, &["start"]))?,
             closes: register(&registry, Histogram::with_opts(closes))?,
             pushes: counters("berth_pushes_total", "Attempts to push a project.", &["result"])?,
@@ -103,6 +107,10 @@ impl Metrics {
 
     pub fn pushed(&self, succeeded: bool) {
         self.pushes.with_label_values(&[if succeeded { "ok" } else { "failed" }]).inc();
+    }
+
+    pub fn arbiter_called(&self, answered: bool) {
+        self.arbiter_reachable.with_label_values::<&str>(&[]).set(answered.into());
     }
 
     pub fn checkpointed(&self, accepted: bool) {

@@ -24,6 +24,7 @@ const ENCRYPTED: &[Column] = &[
     Column("forge_accounts", "tokens", &["id"]),
     Column("forge_authorizations", "request", &["ticket"]),
     Column("replicas", "key", &["id"]),
+    Column("signing_keys", "seed", &["id"]),
     Column("webhooks", "endpoint", &["id"]),
     Column("agents", "definition", &["id"]),
     Column("requests", "shown", &["id"]),

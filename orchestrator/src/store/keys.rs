@@ -106,10 +106,14 @@ impl Store {
 
     /// Adds the key unless its holder or its minter has just gone, and says whether it did.
     pub async fn add_key(&self, key: &KeyRecord, hash: &[u8]) -> anyhow::Result<bool> {
-        match insert(&mut *self.pool.acquire().await?, key, hash).await {
-            Err(sqlx::Error::Database(error)) if error.is_foreign_key_violation() => Ok(false),
-            result => Ok(result.map(|()| true)?),
+        let mut transaction = self.pool.begin().await?;
+        match insert(&mut transaction, key, hash).await {
+            Err(sqlx::Error::Database(error)) if error.is_foreign_key_violation() => return Ok(false),
+            result => result?,
         }
+        super::leases::note_signed(&mut transaction, key).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     /// It may have expired.
@@ -174,8 +178,12 @@ impl Store {
     }
 
     pub async fn forget_tokens_expired_before(&self, time: Timestamp) -> anyhow::Result<()> {
-        let delete = sqlx::query("DELETE FROM access_keys WHERE expires_at < $1");
-        delete.bind(time.as_millisecond()).execute(&self.pool).await?;
+        for delete in [
+            "DELETE FROM signed_tokens WHERE expires_at < $1",
+            "DELETE FROM access_keys WHERE expires_at < $1",
+        ] {
+            sqlx::query(delete).bind(time.as_millisecond()).execute(&self.pool).await?;
+        }
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ mod idempotency;
 mod inventory;
 mod kept;
 mod keys;
+mod leases;
 mod machines;
 mod outbox;
 mod owners;
@@ -28,16 +29,16 @@ mod timeline;
 mod webhooks;
 mod work;
 
-use std::time::Duration;
-
 pub use accounts::{Account, Authorization, MOST_ACCOUNTS, Refresh, Tokens};
 use anyhow::{Context, bail};
+use berth_service::database;
 pub use census::{Census, LiveMachine};
 use cipher::Cipher;
 pub use events::{EventFilter, EventRecord, EventSpan};
 pub use idempotency::Remembered;
 pub use inventory::{MachineFilter, MachineRecord};
 pub use keys::{Bearer, Grant, KeyKind, KeyRecord};
+pub use leases::AgentLease;
 pub use machines::MachineState;
 pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
 pub use owners::{OverQuota, Whose};
@@ -46,14 +47,9 @@ pub use previews::PreviewRecord;
 pub use projects::{Change, Cursor, Filter, MachineChange};
 pub use replicas::{Member, Seat};
 pub use replies::Turn;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 pub use slice::Slice;
-use sqlx::{
-    AnyConnection, AnyPool, ConnectOptions, Connection, SqlStr,
-    any::{AnyConnectOptions, AnyPoolOptions},
-    migrate::{MigrateError, Migration, MigrationType, Migrator},
-    sqlite::SqliteConnectOptions,
-};
+use sqlx::AnyPool;
 pub use timeline::{Start, Stretch, Unreadable};
 pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
 pub use work::{
@@ -75,11 +71,9 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("credentials", include_str!("../../../migrations/0008_credentials.sql")),
     ("previews", include_str!("../../../migrations/0009_previews.sql")),
     ("timeline", include_str!("../../../migrations/0010_timeline.sql")),
+    ("leases", include_str!("../../../migrations/0011_leases.sql")),
 ];
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// An acknowledged checkpoint has to survive a power cut, and a drained outbox to give its space back.
-const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
-     PRAGMA journal_size_limit = 16777216";
+const DATABASE_SETTING: &str = "BERTH_DATABASE_URL";
 
 #[derive(Clone)]
 pub struct Store {
@@ -102,17 +96,8 @@ impl Store {
         encryption_key: &SecretString,
         other_key: Option<&SecretString>,
     ) -> anyhow::Result<Self> {
-        // A pool would retry in silence, and then report a time-out instead of the cause.
-        connect(database).await?.close().await?;
-        let pool = match database {
-            // SQLite has one writer. With one connection the others queue, rather than fail as busy.
-            Database::Sqlite(_) => AnyPoolOptions::new().max_connections(1).after_connect(|connection, _| {
-                Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
-            }),
-            Database::Postgres(_) => AnyPoolOptions::new().max_connections(10).acquire_timeout(CONNECT_LIMIT),
-        };
-        let pool = pool.connect_with(options(database)?).await?;
-        migrate(&pool).await?;
+        let pool = database::open(database, DATABASE_SETTING).await?;
+        database::migrate(&pool, "_sqlx_migrations", MIGRATIONS).await?;
 
         let cipher = Cipher::new(encryption_key, other_key);
         let installation =
@@ -141,7 +126,7 @@ pub async fn examine(database: &Database) -> anyhow::Result<String> {
     match database {
         Database::Sqlite(path) if !path.exists() => Ok(format!("SQLite will create {}", path.display())),
         Database::Sqlite(path) => {
-            let mut connection = connect(database).await?;
+            let mut connection = database::connect(database, DATABASE_SETTING).await?;
             let read = sqlx::query("SELECT count(*) FROM sqlite_schema").execute(&mut connection).await;
             read.with_context(|| format!("cannot read {}; restore it from a backup", path.display()))?;
             Ok(format!("SQLite in {}", path.display()))
@@ -149,52 +134,14 @@ pub async fn examine(database: &Database) -> anyhow::Result<String> {
         Database::Postgres(_) => {
             let ask =
                 "SELECT current_setting('server_version'), has_schema_privilege(current_schema(), 'CREATE')";
+            let mut connection = database::connect(database, DATABASE_SETTING).await?;
             let (version, may_create): (String, Option<bool>) =
-                sqlx::query_as(ask).fetch_one(&mut connect(database).await?).await?;
+                sqlx::query_as(ask).fetch_one(&mut connection).await?;
             if may_create != Some(true) {
                 bail!("the role in BERTH_DATABASE_URL may not create tables; make it the database's owner");
             }
             Ok(format!("PostgreSQL {version}"))
         }
-    }
-}
-
-fn options(database: &Database) -> anyhow::Result<AnyConnectOptions> {
-    sqlx::any::install_default_drivers();
-    let url = match database {
-        Database::Sqlite(path) => {
-            SqliteConnectOptions::new().filename(path).create_if_missing(true).to_url_lossy()
-        }
-        Database::Postgres(url) => url.expose_secret().parse().context("BERTH_DATABASE_URL is not a URL")?,
-    };
-    Ok(AnyConnectOptions::from_url(&url)?.disable_statement_logging())
-}
-
-async fn connect(database: &Database) -> anyhow::Result<AnyConnection> {
-    let cause = match tokio::time::timeout(CONNECT_LIMIT, options(database)?.connect()).await {
-        Ok(Ok(connection)) => return Ok(connection),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no answer in {} s", CONNECT_LIMIT.as_secs()),
-    };
-    match database {
-        Database::Sqlite(path) => bail!("cannot open {}: {cause}", path.display()),
-        Database::Postgres(_) => {
-            bail!("cannot connect to PostgreSQL: {cause}. Check that it runs, and BERTH_DATABASE_URL.")
-        }
-    }
-}
-
-async fn migrate(pool: &AnyPool) -> anyhow::Result<()> {
-    let migrations = (1..).zip(MIGRATIONS).map(|(version, &(name, sql))| {
-        Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
-    });
-    match Migrator::with_migrations(migrations.collect()).run(pool).await {
-        Err(MigrateError::VersionMissing(version)) => {
-            bail!(
-                "a later release of Berth has migrated this database (to version {version}). Run that release."
-            )
-        }
-        result => result.context("cannot migrate the database"),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::ProjectId;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Actor {
     pub kind: ActorKind,
-    /// An application's or an owner's id, a project token's `subject`, or `operator`.
+    /// An application's, an owner's or an agent's id, a project token's `subject`, or `operator`.
     pub id: String,
     pub name: String,
 }
@@ -24,6 +24,7 @@ pub enum ActorKind {
     Owner,
     /// The holder of a project token.
     Person,
+    Agent,
     /// A kind of a later release. No server sends this word.
     #[serde(other)]
     Unknown,

@@ -17,6 +17,7 @@ mod preview;
 mod problem;
 mod project;
 mod records;
+mod reservation;
 mod terminal;
 mod timeline;
 
@@ -50,6 +51,9 @@ pub use project::{
     Receipt, Repository, Saved, Source, UpdateProject,
 };
 pub use records::{AuditEntry, Usage};
+pub use reservation::{
+    Conflict, ConflictProblem, CreateReservation, RenewReservation, Reservation, Reservations, Waiter,
+};
 use serde::{Deserialize, Serialize};
 pub use terminal::{CreateTerminal, Terminal, TerminalControl, TerminalEvent};
 pub use timeline::{CommandRun, Diff, Message, Notice, TimelineEvent, ToolCall, ToolState};

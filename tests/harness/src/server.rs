@@ -28,6 +28,8 @@ pub struct Server {
     pub data_dir: PathBuf,
     /// Present on Kubernetes, or when `BERTH_GATEWAY_LISTEN` was given.
     pub gateway_address: Option<SocketAddr>,
+    /// Absent if there is no arbiter.
+    pub arbiter_url: Option<String>,
     instance: Instance,
 }
 
@@ -51,10 +53,15 @@ impl Server {
         if let Some(address) = announced.gateway_address {
             instance.variables.insert("BERTH_GATEWAY_LISTEN".into(), address.to_string());
         }
+        let elsewhere = ["BERTH_ARBITER_URL", "BERTH_ARBITER_PUBLIC_URL"]
+            .map(|name| instance.variables.contains_key(name));
+        if let (Some(url), [false, false]) = (&announced.arbiter_url, elsewhere) {
+            instance.variables.insert("BERTH_ARBITER_LISTEN".into(), url.replace("http://", ""));
+        }
         let key = instance.operator_key();
         let client = Client::new(&announced.url, &key).expect("the server announces a usable address");
-        let Announcement { url, gateway_address, .. } = announced;
-        let server = Self { client, url, key, data_dir, gateway_address, instance };
+        let Announcement { url, gateway_address, arbiter_url, .. } = announced;
+        let server = Self { client, url, key, data_dir, gateway_address, arbiter_url, instance };
         server.ready().await;
         server
     }
@@ -134,15 +141,15 @@ pub fn berth(binary: impl AsRef<Path>, data_dir: &Path) -> Command {
     command
 }
 
-/// Copies of `berth` and `berthd`, which a build during a long run does not replace.
+/// Copies of the three programs, which a build during a long run does not replace.
 pub struct Binaries(TempDir);
 
 impl Binaries {
     pub fn copy(berth: impl AsRef<Path>) -> Self {
         let (berth, directory) = (berth.as_ref(), TempDir::with_prefix("berth-bin-").expect("a directory"));
         // A copy that this process wrote could still be open in a fork of it, and so refuse to run.
-        let copied =
-            Command::new("cp").args([berth, &berth.with_file_name("berthd"), directory.path()]).status();
+        let others = ["berthd", "berth-arbiter"].map(|name| berth.with_file_name(name));
+        let copied = Command::new("cp").arg(berth).args(others).arg(directory.path()).status();
         assert!(copied.expect("cp runs").success(), "cannot copy {}", berth.display());
         Self(directory)
     }
@@ -158,6 +165,7 @@ struct Announcement {
     pid: u32,
     url: String,
     gateway_address: Option<SocketAddr>,
+    arbiter_url: Option<String>,
 }
 
 /// The process and its files, apart from [`Server`] so that a start which fails is cleaned up too.

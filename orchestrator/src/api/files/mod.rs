@@ -20,8 +20,9 @@ use axum::{
 };
 use berth_protocol::{
     ProjectId,
-    api::{FileEntry, Page},
-    files::{FileCall, FileReply, MAX_UPLOAD_BYTES, Operation, too_large},
+    api::{ConflictProblem, FileEntry, Page},
+    arbiter::normalize,
+    files::{Conditions, FileCall, FileReply, MAX_UPLOAD_BYTES, Operation, too_large},
     tunnel::ToDaemon,
 };
 use berth_tunnel::Stream;
@@ -36,6 +37,7 @@ use super::{
     extract::Query,
     paging::Paging,
     problem::ApiError,
+    reserving::Hold,
     validate,
 };
 use crate::gateway::bounded_fault;
@@ -128,7 +130,8 @@ pub async fn get_file(
         ("If-Match" = Option<String>, Header), ("If-None-Match" = Option<String>, Header), Writing),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "It is replaced. `ETag` is the new one.", body = FileEntry),
-        (status = 201, description = "It is new.", body = FileEntry)))]
+        (status = 201, description = "It is new.", body = FileEntry),
+        (status = 409, description = "Someone else may hold it.", body = ConflictProblem, content_type = "application/problem+json")))]
 pub async fn put_file(
     State(api): Shared,
     target: Target,
@@ -151,11 +154,14 @@ pub async fn put_file(
             ));
         }
     };
-    let reply = match call(&api, &id, target, operation).await? {
-        (FileReply::Send, stream) => upload.send(stream, &caller).await?,
-        (reply, _) => reply,
+    let hold = hold(&api, &id, &caller, &target, true).await?;
+    let writing = async {
+        match call(&api, &id, target, operation).await? {
+            (FileReply::Send, stream) => upload.send(stream, &caller).await,
+            (reply, _) => Ok(reply),
+        }
     };
-    match reply {
+    match hold.during(writing).await? {
         FileReply::Written { entry, tag, created } if is_bounded(&entry) => {
             let status = if created { StatusCode::CREATED } else { StatusCode::OK };
             Ok((status, tagged(tag)?, Json(entry)).into_response())
@@ -170,17 +176,47 @@ pub async fn put_file(
 #[utoipa::path(delete, path = "/v1/projects/{id}/files/{*path}", tag = "machine",
     params(("id" = ProjectId, Path), ("path" = String, Path, description = "In the workspace. It may have slashes."),
         ("If-Match" = Option<String>, Header), Deleting),
-    responses((status = 204, description = "It is deleted.")))]
+    responses((status = 204, description = "It is deleted."),
+        (status = 409, description = "Someone else may hold it.", body = ConflictProblem, content_type = "application/problem+json")))]
 pub async fn delete_file(
     State(api): Shared,
     target: Target,
     Working(id): Working,
+    caller: Caller,
     Query(Deleting { recursive }): Query<Deleting>,
 ) -> Result<StatusCode, ApiError> {
-    match call(&api, &id, target, Operation::Delete { recursive: recursive == Some(true) }).await? {
+    let hold = hold(&api, &id, &caller, &target, false).await?;
+    match hold
+        .during(call(&api, &id, target, Operation::Delete { recursive: recursive == Some(true) }))
+        .await?
+    {
         (FileReply::Deleted, _) => Ok(StatusCode::NO_CONTENT),
         (other, _) => Err(failure(other)),
     }
+}
+
+/// Reserves the path as it is written and, since it may go through symlinks, where it leads.
+async fn hold(
+    api: &Api,
+    id: &ProjectId,
+    caller: &Caller,
+    target: &Target,
+    follow: bool,
+) -> Result<Hold, ApiError> {
+    let mut paths = Vec::new();
+    if api.arbiter.exists() {
+        let asked = Target { path: target.path.clone(), conditions: Conditions::default() };
+        let real = match call(api, id, asked, Operation::Locate { follow }).await? {
+            (FileReply::Located { path }, _) => path,
+            (other, _) => return Err(failure(other)),
+        };
+        // Making a directory, or failing to write one, changes nothing that is in it.
+        let name = |path: &str| path.trim_end_matches('/').to_owned();
+        let both = [if follow { name(&real) } else { real }, name(&target.path)];
+        paths.extend(both.iter().filter_map(|path| normalize(path).ok()));
+        paths.dedup();
+    }
+    api.hold(id, caller.actor(), paths).await
 }
 
 /// Every read and change goes to the machine through here. Gives its first reply.
@@ -190,7 +226,7 @@ async fn call(
     Target { path, conditions }: Target,
     operation: Operation,
 ) -> Result<(FileReply, Stream), ApiError> {
-    if !matches!(operation, Operation::Read { .. }) {
+    if !matches!(operation, Operation::Read { .. } | Operation::Locate { .. }) {
         api.note_activity(id).await;
     }
     let (project, machine) = api.await_able_machine(id).await?;

@@ -1,0 +1,86 @@
+//! Opening and migrating SQLite or PostgreSQL. `setting` is the variable that an error tells the operator to check.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, bail};
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::{
+    AnyConnection, AnyPool, ConnectOptions, Connection, SqlStr,
+    any::{AnyConnectOptions, AnyPoolOptions},
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+    sqlite::SqliteConnectOptions,
+};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// What is acknowledged has to survive a power cut, and a drained outbox to give its space back.
+const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+     PRAGMA journal_size_limit = 16777216";
+
+#[derive(Debug, Clone)]
+pub enum Database {
+    Sqlite(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(SecretString),
+}
+
+pub async fn open(database: &Database, setting: &str) -> anyhow::Result<AnyPool> {
+    // A pool would retry in silence, and then report a time-out instead of the cause.
+    connect(database, setting).await?.close().await?;
+    let pool = match database {
+        // SQLite has one writer. With one connection the others queue, rather than fail as busy.
+        Database::Sqlite(_) => AnyPoolOptions::new().max_connections(1).after_connect(|connection, _| {
+            Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
+        }),
+        Database::Postgres(_) => AnyPoolOptions::new().max_connections(10).acquire_timeout(CONNECT_LIMIT),
+    };
+    Ok(pool.connect_with(options(database, setting)?).await?)
+}
+
+fn options(database: &Database, setting: &str) -> anyhow::Result<AnyConnectOptions> {
+    sqlx::any::install_default_drivers();
+    let url = match database {
+        Database::Sqlite(path) => {
+            SqliteConnectOptions::new().filename(path).create_if_missing(true).to_url_lossy()
+        }
+        Database::Postgres(url) => {
+            url.expose_secret().parse().with_context(|| format!("{setting} is not a URL"))?
+        }
+    };
+    Ok(AnyConnectOptions::from_url(&url)?.disable_statement_logging())
+}
+
+/// One connection, or the cause.
+pub async fn connect(database: &Database, setting: &str) -> anyhow::Result<AnyConnection> {
+    let cause = match tokio::time::timeout(CONNECT_LIMIT, options(database, setting)?.connect()).await {
+        Ok(Ok(connection)) => return Ok(connection),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer in {} s", CONNECT_LIMIT.as_secs()),
+    };
+    match database {
+        Database::Sqlite(path) => bail!("cannot open {}: {cause}", path.display()),
+        Database::Postgres(_) => {
+            bail!("cannot connect to PostgreSQL: {cause}. Check that it runs, and {setting}.")
+        }
+    }
+}
+
+/// `migrations` are names and statements, in order, and `table` is where those that have run are noted.
+pub async fn migrate(
+    pool: &AnyPool,
+    table: &'static str,
+    migrations: &[(&'static str, &'static str)],
+) -> anyhow::Result<()> {
+    let migrations = (1..).zip(migrations).map(|(version, &(name, sql))| {
+        Migration::new(version, name.into(), MigrationType::Simple, SqlStr::from_static(sql), false)
+    });
+    let mut migrator = Migrator::with_migrations(migrations.collect());
+    migrator.dangerous_set_table_name(table);
+    match migrator.run(pool).await {
+        Err(MigrateError::VersionMissing(version)) => {
+            bail!(
+                "a later release of Berth has migrated this database (to version {version}). Run that release."
+            )
+        }
+        result => result.context("cannot migrate the database"),
+    }
+}
