@@ -54,7 +54,7 @@ build_images_in_docker() {
   docker run --rm --interactive --workdir /source --volume "$PWD:/source:ro" --volume berth-build:/build \
     --volume "$image_context:/out" --env CARGO_HOME=/build/cargo --env CARGO_TARGET_DIR=/build \
     rust:1.95-bookworm sh -e <<'END'
-for program in berth berthd; do
+for program in berth berthd berth-arbiter; do
   cargo rustc --locked --bin $program -- -C target-feature=+crt-static -C strip=symbols </dev/null
   install -D /build/debug/$program /out/server/$program
 done

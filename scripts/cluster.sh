@@ -107,7 +107,7 @@ END
 kind_down() { kind delete cluster --quiet --name "$kind_cluster" --kubeconfig "$kubeconfig"; }
 
 need_one_node() {
-  need buildah mmdebstrap jq
+  need_buildah
   as_root "$one_node" install
   PATH=$("$one_node" programs):$PATH
 }

@@ -22,8 +22,11 @@ image_packages() {
 
 need_builder() {
   builder=one_node
-  if docker info &>/dev/null; then builder=kind; else need buildah mmdebstrap jq; fi
+  if docker info &>/dev/null; then builder=kind; else need_buildah; fi
 }
+
+# Debian's buildah only recommends the runtime that its RUN steps need.
+need_buildah() { need buildah runc mmdebstrap jq; }
 
 # build_images CLUSTER [COMMAND...]
 # The images' packages install while COMMAND runs and Rust compiles.
@@ -32,7 +35,7 @@ build_images() {
   say "building $server_image and $image"
   build_packages "$1" &
   packages=$!
-  { "${@:2}" && build_static berth server && build_static berthd server machine; } || status=$?
+  { "${@:2}" && build_programs; } || status=$?
   wait "$packages"
   ((status == 0)) || exit "$status"
   replace_image "$1" server "$server_image"
@@ -54,6 +57,10 @@ replace_image() {
 build_packages() {
   build_image "$1" server --target system --tag "$bare_image"
   build_image "$1" machine --target tools --tag "${image%:*}:tools"
+}
+
+build_programs() {
+  build_static berth server && build_static berth-arbiter server && build_static berthd server machine
 }
 
 # build_static PROGRAM IMAGE...

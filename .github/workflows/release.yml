@@ -57,17 +57,18 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Build static binaries
         run: |
-          for program in berth berthd; do
+          for program in berth berthd berth-arbiter; do
             cargo rustc --release --locked --bin "$program" -- -C target-feature=+crt-static
             install -D "target/release/$program" "target/dist/$program"
           done
           cp LICENSE target/dist
-          tar --create --gzip --file "berth-$VERSION-linux-$ARCHITECTURE.tar.gz" --directory target/dist berth berthd LICENSE
+          tar --create --gzip --file "berth-$VERSION-linux-$ARCHITECTURE.tar.gz" --directory target/dist \
+            berth berthd berth-arbiter LICENSE
       - name: Build the images, and run each program in them
         run: |
           build() {
             cp -r "images/$1" "target/$1"
-            cp target/dist/berth target/dist/berthd "target/$1"
+            cp target/dist/{berth,berthd,berth-arbiter} "target/$1"
             docker build --file "target/$1/Containerfile" --tag "$REGISTRY/$2:$VERSION-$ARCHITECTURE" \
               --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
               --label "org.opencontainers.image.revision=$GITHUB_SHA" "target/$1"
@@ -75,6 +76,7 @@ jobs:
           build server berth
           build machine berth-machine
           docker run --rm "$REGISTRY/berth:$VERSION-$ARCHITECTURE" --version
+          docker run --rm --entrypoint berth-arbiter "$REGISTRY/berth:$VERSION-$ARCHITECTURE" --version
           for program in berthd git node python cc claude claude-agent-acp codex codex-acp gemini; do
             docker run --rm "$REGISTRY/berth-machine:$VERSION-$ARCHITECTURE" "$program" --version
           done

@@ -13,6 +13,10 @@ const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
 fn installed_from_git_it_does_the_main_job() {
     let home = TempDir::with_prefix("berth-install-").unwrap();
     install_afresh(&snapshot(), home.path());
+    for program in ["berth", "berthd", "berth-arbiter"] {
+        let version = succeed(Command::new(home.path().join("bin").join(program)).arg("--version"));
+        assert_eq!(version, format!("{program} {}\n", env!("CARGO_PKG_VERSION")));
+    }
 
     let data_dir = home.path().join(".local/share/berth");
     let mut berth = server::berth(home.path().join("bin/berth"), &data_dir);
