@@ -1,6 +1,6 @@
 # docs/install.md walks through these. values.schema.json refuses any other.
 
-# The server image. It also gives each machine its daemon.
+# The server image. It also runs the arbiter, and gives each machine its daemon.
 image:
   # A released chart has this filled in.
   repository: ""
@@ -15,7 +15,7 @@ resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}
 
-# For the orchestrator's Pods, as in a Pod's own metadata and spec.
+# For the orchestrator's and the arbiter's Pods, as in a Pod's own metadata and spec.
 pod:
   annotations: {}
   labels: {}
@@ -77,6 +77,40 @@ ingress:
   previewDomain: ""
   previewTlsSecret: ""
 
+# Decides who holds a file. templates/_arbiter.tpl repeats these defaults.
+arbiter:
+  # If false, no file can be reserved, and every edit goes ahead.
+  enabled: true
+  # If null, 2 where the orchestrator has more than one, and otherwise 1. SQLite serves one.
+  replicas: null
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # A second public name on the Ingress, at which browsers reach it.
+  host: ""
+  tlsSecret: ""
+  # What tokens give as `arbiter_url`. If empty, https://HOST, or else its Service.
+  publicUrl: ""
+  # Its own PostgreSQL if `url` or `existingSecret` is set, else the orchestrator's, else SQLite.
+  database:
+    url: ""
+    existingSecret: ""
+    existingSecretKey: url
+    # Where PostgreSQL is, as a NetworkPolicy's egress rules. If empty, the arbiter may reach
+    # port 5432 anywhere for its own database, and any TCP port for the orchestrator's.
+    egress: []
+    volume:
+      size: 1Gi
+      # If empty, the class of the orchestrator's volume, where the chart can see that it provisions.
+      # Failing that SQLite is in an emptyDir, and reservations end with the Pod.
+      storageClass: ""
+      existingClaim: ""
+  # For its container. On the orchestrator's database, with all three empty, it gets the PG* and
+  # SSL_CERT_* of the orchestrator's extraEnv, and those extra volumes that hold no secret of Berth's.
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 machines:
   # NAMESPACE-machines if empty. Close every project before you change it.
   namespace: ""
@@ -119,7 +153,7 @@ network:
   dnsRanges: []
   # More that machines may reach, as a NetworkPolicy's egress rules.
   extraEgress: []
-  # Who may reach the API and the metrics, as a NetworkPolicy's peers.
+  # Who may reach the API and the arbiter, and the metrics of both, as a NetworkPolicy's peers.
   # If empty, the Pods of every namespace but the machines'.
   apiFrom: []
   metricsFrom: []

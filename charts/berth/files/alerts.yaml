@@ -41,6 +41,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A replica has not reached the database for 2 minutes.
+      - alert: BerthArbiterUnreachable
+        expr: min by (namespace, job) (berth_arbiter_reachable{job="berth"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica has not reached the arbiter for 2 minutes, so agents' edits and the API's writes are refused.
       - alert: BerthDown
         expr: absent(berth_store_up{job="berth"})
         for: 5m

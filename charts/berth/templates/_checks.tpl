@@ -47,6 +47,21 @@
 {{- if and (not .Values.ingress.host) (compact (values .Values.ingress)) -}}
 {{- fail "There is no Ingress without ingress.host. Set it, or remove the other ingress values." -}}
 {{- end -}}
+
+{{- $arbiter := include "berth.arbiter" . | fromJson -}}
+{{- if not $arbiter.enabled -}}
+{{- else if and $arbiter.database.url $arbiter.database.existingSecret -}}
+{{- fail "arbiter.database.url and arbiter.database.existingSecret are both set. Keep one." -}}
+{{- else if and (eq $arbiter.store "sqlite") (gt (int $arbiter.replicas) 1) -}}
+{{- fail "SQLite serves one replica of the arbiter. For more, name a PostgreSQL in arbiter.database.existingSecret or arbiter.database.url." -}}
+{{- else if and $arbiter.host (not .Values.ingress.host) -}}
+{{- fail "arbiter.host is a second name on the API's Ingress. Set ingress.host too, or route to the arbiter yourself and set arbiter.publicUrl." -}}
+{{- else if and $arbiter.host (eq $arbiter.host .Values.ingress.host) -}}
+{{- fail "The arbiter's routes overlap the API's. Give arbiter.host another name than ingress.host." -}}
+{{- else if and $arbiter.tlsSecret (not $arbiter.host) -}}
+{{- fail "arbiter.tlsSecret would have no effect. Remove it, or set arbiter.host." -}}
+{{- end -}}
+
 {{- if and .Values.monitoring.alerts (not .Values.monitoring.serviceMonitor) -}}
 {{- fail "The alerts read what the ServiceMonitor scrapes. Set monitoring.serviceMonitor too, or load files/alerts.yaml yourself." -}}
 {{- end -}}

@@ -66,7 +66,7 @@ labels:
 {{- .Values.replicas | default (ternary 1 2 (empty (include "berth.postgres" .))) | int -}}
 {{- end -}}
 
-{{/* What the orchestrator's Pods and the test's have in common. */}}
+{{/* What the orchestrator's Pods, the arbiter's and the test's have in common. */}}
 {{- define "berth.podSpec" -}}
 enableServiceLinks: false
 securityContext:
@@ -90,4 +90,58 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* How a Deployment replaces its Pods, from whether they are on PostgreSQL. */}}
+{{- define "berth.strategy" -}}
+{{- if . -}}
+# Time for the network plugin to admit callers to a new replica before an old one leaves.
+minReadySeconds: 5
+strategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+{{- else -}}
+# One server holds the volume at a time.
+strategy: {type: Recreate}
+{{- end -}}
+{{- end -}}
+
+{{/* From the replicas' selector. */}}
+{{- define "berth.spread" -}}
+topologySpreadConstraints:
+  {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels:
+        {{- $ | nindent 8 }}
+  {{- end }}
+{{- end -}}
+
+{{/* For a container with a port named `api`, from whether it is on PostgreSQL. */}}
+{{- define "berth.probes" -}}
+# /healthz does not ask the database, so an outage restarts nothing.
+startupProbe:
+  httpGet: {path: /healthz, port: api}
+  periodSeconds: 1
+  timeoutSeconds: 2
+  failureThreshold: 300
+livenessProbe:
+  httpGet: {path: /healthz, port: api}
+  periodSeconds: 10
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: api}
+  periodSeconds: 3
+  timeoutSeconds: 6
+  failureThreshold: 3
+{{- if . }}
+lifecycle:
+  # Requests keep coming until every proxy has heard that the Pod is leaving.
+  preStop:
+    sleep: {seconds: 5}
+{{- end }}
 {{- end -}}

@@ -52,17 +52,16 @@
   {{- if $value }}{{ $_ := set $options $field $value }}{{ end -}}
 {{- end -}}
 {{- if $options }}{{ $_ := set $settings "pod_options" $options }}{{ end -}}
-{{- range $key, $value := .Values.settings -}}
-  {{- $_ := set $settings $key (ternary (join "," $value) $value (kindIs "slice" $value)) -}}
+{{- $arbiter := include "berth.arbiter" . | fromJson -}}
+{{- if $arbiter.enabled -}}
+  {{- $_ := set $settings "arbiter_url" $arbiter.url -}}
+  {{- with $arbiter.host }}{{ $_ := set $settings "arbiter_public_url" (printf "https://%s" .) }}{{ end -}}
+  {{- with $arbiter.publicUrl }}{{ $_ := set $settings "arbiter_public_url" . }}{{ end -}}
+{{- else -}}
+  {{- $_ := set $settings "arbiter" false -}}
 {{- end -}}
-
-{{- range $key, $value := $settings }}
-{{- /* Helm prints a large number as 1e+06 and JSON does not. Kubernetes expands $(NAME) unless the $ is doubled. */}}
-{{- with ternary $value (toJson $value) (kindIs "string" $value) }}
-- name: BERTH_{{ upper $key }}
-  value: {{ replace "$" "$$" . | quote }}
-{{- end }}
-{{- end }}
+{{- range $key, $value := .Values.settings }}{{ $_ := set $settings $key $value }}{{ end -}}
+{{- include "berth.variables" $settings }}
 - name: BERTH_OTHER_ENCRYPTION_KEY
   valueFrom:
     secretKeyRef: {name: {{ include "berth.keysSecret" . | quote }}, key: other-encryption-key, optional: true}
@@ -73,5 +72,17 @@
 {{- end }}
 {{- with .Values.extraEnv }}
 {{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* A container's variables, from settings by their keys. An empty one is left out. */}}
+{{- define "berth.variables" -}}
+{{- range $key, $value := . }}
+{{- $value = ternary (join "," $value) $value (kindIs "slice" $value) }}
+{{- /* Helm prints a large number as 1e+06 and JSON does not. Kubernetes expands $(NAME) unless the $ is doubled. */}}
+{{- with ternary $value (toJson $value) (kindIs "string" $value) }}
+- name: BERTH_{{ upper $key }}
+  value: {{ replace "$" "$$" . | quote }}
+{{- end }}
 {{- end }}
 {{- end -}}

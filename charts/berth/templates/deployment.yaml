@@ -10,16 +10,7 @@ metadata:
   {{- include "berth.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ include "berth.replicas" . }}
-  {{- if $postgres }}
-  # Time for the network plugin to admit machines to a new replica before an old one leaves.
-  minReadySeconds: 5
-  strategy:
-    type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-  {{- else }}
-  # One server holds the volume at a time.
-  strategy: {type: Recreate}
-  {{- end }}
+  {{- include "berth.strategy" $postgres | nindent 2 }}
   selector:
     matchLabels:
       {{- include "berth.selector" . | nindent 6 }}
@@ -38,16 +29,7 @@ spec:
       serviceAccountName: {{ $name }}
       terminationGracePeriodSeconds: 45
       {{- if $postgres }}
-      topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              {{- include "berth.selector" $ | nindent 14 }}
-        {{- end }}
+      {{- include "berth.spread" (include "berth.selector" .) | nindent 6 }}
       {{- end }}
       containers:
         - name: berth
@@ -62,28 +44,7 @@ spec:
             - {name: peer, containerPort: 7423}
             {{- end }}
             - {name: metrics, containerPort: 7424}
-          # /healthz does not ask the database, so an outage restarts nothing.
-          startupProbe:
-            httpGet: {path: /healthz, port: api}
-            periodSeconds: 1
-            timeoutSeconds: 2
-            failureThreshold: 300
-          livenessProbe:
-            httpGet: {path: /healthz, port: api}
-            periodSeconds: 10
-            timeoutSeconds: 10
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: api}
-            periodSeconds: 3
-            timeoutSeconds: 6
-            failureThreshold: 3
-          {{- if $postgres }}
-          lifecycle:
-            # Requests keep coming until every proxy has heard that the Pod is leaving.
-            preStop:
-              sleep: {seconds: 5}
-          {{- end }}
+          {{- include "berth.probes" $postgres | nindent 10 }}
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:

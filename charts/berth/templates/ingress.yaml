@@ -1,8 +1,14 @@
 {{- $ingress := .Values.ingress }}
 {{- if $ingress.host }}
-{{- $hosts := list (list $ingress.host $ingress.tlsSecret) }}
+{{- $name := include "berth.name" . }}
+{{- $arbiter := include "berth.arbiter" . | fromJson }}
+{{- $hosts := list (dict "host" $ingress.host "tls" $ingress.tlsSecret "service" $name "path" "/") }}
 {{- with $ingress.previewDomain }}
-{{- $hosts = append $hosts (list (printf "*.%s" .) $ingress.previewTlsSecret) }}
+{{- $hosts = append $hosts (dict "host" (printf "*.%s" .) "tls" $ingress.previewTlsSecret "service" $name "path" "/") }}
+{{- end }}
+{{- if and $arbiter.enabled $arbiter.host }}
+{{- /* Its /internal is for the orchestrator alone. */}}
+{{- $hosts = append $hosts (dict "host" $arbiter.host "tls" $arbiter.tlsSecret "service" $arbiter.name "path" "/v1") }}
 {{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
@@ -18,19 +24,19 @@ spec:
   # Without a Secret, the controller's default certificate serves.
   tls:
     {{- range $hosts }}
-    - hosts: [{{ first . | quote }}]
-      {{- with last . }}
+    - hosts: [{{ quote .host }}]
+      {{- with .tls }}
       secretName: {{ quote . }}
       {{- end }}
     {{- end }}
   rules:
     {{- range $hosts }}
-    - host: {{ first . | quote }}
+    - host: {{ quote .host }}
       http:
         paths:
-          - path: /
+          - path: {{ .path }}
             pathType: Prefix
             backend:
-              service: {name: {{ include "berth.name" $ }}, port: {name: api}}
+              service: {name: {{ .service }}, port: {name: api}}
     {{- end }}
 {{- end }}

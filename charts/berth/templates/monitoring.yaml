@@ -26,6 +26,19 @@ spec:
       app.kubernetes.io/component: metrics
   endpoints:
     - {port: metrics, path: /metrics, interval: 30s}
+{{- if (include "berth.arbiter" . | fromJson).enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "berth.metadata" (list . "-arbiter" "monitoring") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "berth.arbiterSelector" . | nindent 6 }}
+  endpoints:
+    - {port: metrics, path: /metrics, interval: 30s}
+{{- end }}
 {{- end }}
 
 {{- if .Values.monitoring.alerts }}

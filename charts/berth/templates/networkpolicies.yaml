@@ -64,6 +64,12 @@ spec:
             matchLabels:
               app.kubernetes.io/instance: {{ quote .Release.Name }}
               app.kubernetes.io/component: test
+        {{- if (include "berth.arbiter" . | fromJson).enabled }}
+        # For the public key.
+        - podSelector:
+            matchLabels:
+              {{- include "berth.arbiterSelector" . | nindent 14 }}
+        {{- end }}
         {{- $network.apiFrom | default $others | toYaml | nindent 8 }}
     - ports: [{protocol: TCP, port: 7421}]
       from:

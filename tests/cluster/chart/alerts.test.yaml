@@ -92,3 +92,18 @@ tests:
           - exp_labels: {job: berth, severity: critical}
             exp_annotations:
               summary: No replica has been scraped for 5 minutes, so no other alert can fire.
+
+  - name: arbiter unreachable for a moment, and then for longer
+    interval: 1m
+    input_series:
+      - {series: 'berth_arbiter_reachable{job="berth",pod="a"}', values: 1 0 1 0 0 0 0 1}
+      - {series: 'berth_arbiter_reachable{job="berth",pod="b"}', values: 1 0 1 1 0 0 0 1}
+    alert_rule_test:
+      - {alertname: BerthArbiterUnreachable, eval_time: 4m}
+      - alertname: BerthArbiterUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: berth, severity: critical}
+            exp_annotations:
+              summary: A replica has not reached the arbiter for 2 minutes, so agents' edits and the API's writes are refused.
+      - {alertname: BerthArbiterUnreachable, eval_time: 7m}

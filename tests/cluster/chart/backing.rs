@@ -8,6 +8,8 @@ use super::release::{Release, items, setting, text};
 pub struct Backing {
     /// The API, through the chart's Service.
     pub url: String,
+    /// The arbiter, likewise.
+    pub arbiter_url: String,
     /// What git needs here to clone by the cluster's own name for Gitea.
     pub git_env: Vec<(String, String)>,
     /// Points the chart at both.
@@ -33,20 +35,27 @@ impl Backing {
 
         let node = release.get(&["pod", "front"]).await["status"]["hostIP"].clone();
         let services = release.get(&["services", "front", "gitea"]).await;
-        let [url, chosen_url, gitea] = [(0, 0), (0, 1), (1, 0)].map(|(service, port)| {
-            format!("http://{}:{}", text(&node), items(&services)[service]["spec"]["ports"][port]["nodePort"])
-        });
+        let [url, chosen_url, arbiter_url, gitea] =
+            [(0, 0), (0, 1), (0, 2), (1, 0)].map(|(service, port)| {
+                format!(
+                    "http://{}:{}",
+                    text(&node),
+                    items(&services)[service]["spec"]["ports"][port]["nodePort"]
+                )
+            });
         let mut git_env = git_env("ada", token);
         git_env.extend([
             ("GIT_CONFIG_COUNT".into(), "2".into()),
             ("GIT_CONFIG_KEY_1".into(), format!("url.{gitea}/.insteadOf")),
             ("GIT_CONFIG_VALUE_1".into(), "http://gitea:3000/".into()),
         ]);
+        let postgres = json!({"to": [{"podSelector": {"matchLabels": {"app": "postgres"}}}]});
         let values = json!({
+            "arbiter": {"publicUrl": arbiter_url, "database": {"egress": [postgres]}},
             "database": {"existingSecret": "database"},
             "forge": {"kind": "gitea", "url": "http://gitea:3000", "token": token},
         });
-        Self { url, git_env, values, chosen_url }
+        Self { url, arbiter_url, git_env, values, chosen_url }
     }
 
     /// The API of this replica alone, which answers a moment later. Only one can be chosen.

@@ -53,6 +53,10 @@ spec:
       image: IMAGE
       resources: {requests: {cpu: 20m}}
       command: [socat, "TCP-LISTEN:7430,fork,reuseaddr,nodelay,backlog=128", "TCP:chosen:7420,nodelay"]
+    - name: arbiter
+      image: IMAGE
+      resources: {requests: {cpu: 20m}}
+      command: [socat, "TCP-LISTEN:7422,fork,reuseaddr,nodelay,backlog=128", "TCP:berth-arbiter:7422,nodelay"]
 ---
 apiVersion: v1
 kind: Service
@@ -60,7 +64,7 @@ metadata: {name: front}
 spec:
   type: NodePort
   selector: {app: front}
-  ports: [{name: any, port: 7420}, {name: chosen, port: 7430}]
+  ports: [{name: any, port: 7420}, {name: chosen, port: 7430}, {name: arbiter, port: 7422}]
 ---
 # The one replica that the test has labelled.
 apiVersion: v1

@@ -20,6 +20,18 @@ ingress:
   tlsSecret: api-tls
   previewDomain: previews.example.net
   previewTlsSecret: previews-tls
+arbiter:
+  replicas: 3
+  resources: {limits: {memory: 1Gi}}
+  host: arbiter.example.com
+  tlsSecret: arbiter-tls
+  database:
+    existingSecret: my-arbiter-database
+    existingSecretKey: dsn
+    egress: [{to: [{ipBlock: {cidr: 10.8.8.8/32}}], ports: [{protocol: TCP, port: 6432}]}]
+  extraEnv: [{name: PGSSLROOTCERT, value: /etc/database-ca/ca.crt}]
+  extraVolumes: [{name: ca, configMap: {name: database-ca}}]
+  extraVolumeMounts: [{name: ca, mountPath: /etc/database-ca}]
 machines:
   namespace: sandboxes
   image: {repository: localhost/berth-machine, tag: test}

@@ -6,5 +6,7 @@ mod production;
 mod relayed;
 mod release;
 mod rendered;
+mod rendered_arbiter;
+mod reserved;
 mod trial;
 mod writers;

@@ -1,4 +1,4 @@
-//! What a machine reaches in its cluster, with the chart's policies and without them.
+//! What a machine and the arbiter reach in their cluster, with the chart's policies and without them.
 
 use berth_harness::wait;
 
@@ -35,18 +35,30 @@ impl<'a> Network<'a> {
         self.release
             .kubectl(&["--namespace", &self.release.machines, "delete", "networkpolicies", "--all"])
             .await;
-        // The orchestrator's own policy still guards its three other ports.
+        // Their own policies still guard the arbiter, and the orchestrator's three other ports.
         self.until(&["database", "forge", "gateway", "kubernetes", "neighbour"]).await;
         self.release.kubectl(&["delete", "networkpolicies", "--all"]).await;
-        self.until(&["api", "database", "forge", "gateway", "kubernetes", "metrics", "neighbour", "peer"])
-            .await;
+        let all = "api arbiter arbiter-metrics arbiter-pod database forge gateway kubernetes metrics neighbour peer";
+        self.until(&all.split(' ').collect::<Vec<_>>()).await;
+    }
+
+    pub async fn until_the_arbiter_reaches_only_the_api_and_its_database(&self) {
+        wait::until("the arbiter to be confined", async || {
+            let script = self.tries().await;
+            let exec = ["exec", "deploy/berth-arbiter", "--", "bash", "-ec", &script];
+            let mut found = sorted(&self.release.kubectl(&exec).await);
+            // A Pod may always reach itself.
+            found.retain(|name| !name.starts_with("arbiter"));
+            (found == ["api", "database"]).then_some(())
+        })
+        .await;
     }
 
     /// A network plugin follows a change a moment later.
     async fn until(&self, expected: &[&str]) {
         let mut last = Vec::new();
         wait::until(&format!("just {expected:?} to answer"), async || {
-            let found = self.answering().await;
+            let found = sorted(&self.release.bash(&self.machine, &self.tries().await).await);
             if found != last {
                 eprintln!("answering: {found:?}");
             }
@@ -56,12 +68,18 @@ impl<'a> Network<'a> {
         .await;
     }
 
-    async fn answering(&self) -> Vec<String> {
+    /// A script that prints the name of each place that answers.
+    async fn tries(&self) -> String {
         let namespace = &self.release.namespace;
         let replicas = self.release.replicas().await;
         let replica = text(&replicas[0]["status"]["podIP"]);
+        let arbiters = self.release.arbiters().await;
+        let arbiter = text(&arbiters[0]["status"]["podIP"]);
         let places = [
             ("api", format!("berth.{namespace}.svc/7420")),
+            ("arbiter", format!("berth-arbiter.{namespace}.svc/7422")),
+            ("arbiter-metrics", format!("{arbiter}/7424")),
+            ("arbiter-pod", format!("{arbiter}/7422")),
             ("database", format!("postgres.{namespace}.svc/5432")),
             ("forge", format!("gitea.{namespace}.svc/3000")),
             ("gateway", format!("berth-gateway.{namespace}.svc/7421")),
@@ -72,9 +90,12 @@ impl<'a> Network<'a> {
         ];
         let tries =
             places.map(|(name, place)| format!("timeout 4 bash -c ': </dev/tcp/{place} && echo {name}' &\n"));
-        let output = self.release.bash(&self.machine, &(tries.concat() + "wait")).await;
-        let mut answering: Vec<_> = output.lines().map(str::to_owned).collect();
-        answering.sort();
-        answering
+        tries.concat() + "wait"
     }
+}
+
+fn sorted(output: &str) -> Vec<String> {
+    let mut lines: Vec<_> = output.lines().map(str::to_owned).collect();
+    lines.sort();
+    lines
 }

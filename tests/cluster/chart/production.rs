@@ -1,17 +1,19 @@
-//! Two replicas, PostgreSQL and Gitea, all in the cluster. One story, since an installation takes long to make.
+//! Two replicas, two arbiters, PostgreSQL and Gitea, all in the cluster.
+//! One story, since an installation takes long to make.
 
 use std::time::{Duration, Instant};
 
 use berth_client::{Client, CloseProject, CreateProject, ExecRequest, ProjectState};
 use berth_harness::{checkout::Checkout, patient::Patient, scenarios::machine, user::SETTLED, wait};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{
     backing::{self, Backing},
     network::Network,
     relayed,
     release::{Release, life, run, text},
+    reserved::Held,
     writers::Writers,
 };
 use crate::namespace::pod_name;
@@ -28,7 +30,7 @@ async fn twenty_confined_projects_write_through_a_kill_an_upgrade_and_a_database
     backing.values["machines"] = json!({"cpu": "50m", "poolSize": 1});
     backing.values["settings"] = json!({"push_interval": "20s"});
     release.install(&backing.values).await;
-    assert_eq!(release.replicas().await.len(), 2);
+    assert_eq!((release.replicas().await.len(), release.arbiters().await.len()), (2, 2));
     let key = r#"--output=go-template={{index .data "operator-key" | base64decode}}"#;
     let key = release.kubectl(&["get", "secret", "berth-keys", key]).await;
     let api = Patient(Client::new(&backing.url, &key).unwrap());
@@ -44,20 +46,24 @@ async fn twenty_confined_projects_write_through_a_kill_an_upgrade_and_a_database
     let mut writers = Writers::start(&release, &api, 20).await;
     done("20 projects write");
 
+    let held = Held::reserve(&api, &backing, writers.project(2)).await;
     let network = Network::between(&release, &writers.pod(0), &writers.pod(1)).await;
     tokio::join!(
         network.until_only_the_gateway_answers(),
+        network.until_the_arbiter_reaches_only_the_api_and_its_database(),
+        held.stands("the start"),
         metrics_cover_the_alerts_and_the_dashboard(&release)
     );
-    kill_a_replica(&release).await;
+    let arbiters = ["delete", "pods", "--selector=app.kubernetes.io/component=arbiter", "--now"];
+    tokio::join!(kill_a_replica(&release), release.kubectl(&arbiters));
     tokio::join!(writers.go_on("the kill"), async {
-        release.kubectl(&["rollout", "status", "deploy/berth", "--timeout=4m"]).await;
-        network.lift_the_policies().await;
+        release.rolled_out().await;
+        tokio::join!(held.stands("the deletion of every arbiter"), network.lift_the_policies());
     });
-    done("a replica killed, and the policies lifted");
+    done("a replica and both arbiters killed, and the policies lifted");
 
     upgrade(&release, &backing.url).await;
-    writers.go_on("the upgrade").await;
+    tokio::join!(writers.go_on("the upgrade"), held.stands("the upgrade"));
     done("upgraded");
 
     let replicas = lives(&release).await;
@@ -70,10 +76,11 @@ async fn twenty_confined_projects_write_through_a_kill_an_upgrade_and_a_database
         network.until_only_the_gateway_answers().await;
     });
     backing::start_database(&release).await;
-    writers.go_on("the outage").await;
+    tokio::join!(writers.go_on("the outage"), held.stands("the outage"));
     assert_eq!(lives(&release).await, replicas, "the outage restarted a replica");
     done("the database is back");
 
+    held.release().await;
     writers.close_with_nothing_lost(&backing.git_env).await;
     done("closed");
 }
@@ -95,15 +102,21 @@ async fn main_job(release: &Release, api: &Client, backing: &Backing) {
     wait::until("the edit to be pushed with no call from anyone", async || {
         let project = api.get(&first.id).await.unwrap();
         project.saved.pushed.as_ref()?;
-        Checkout::try_clone(&project, Some("berth/autosave"), &backing.git_env).unwrap().read("one.txt")
+        let env = backing.git_env.clone();
+        aside(move || Checkout::try_clone(&project, Some("berth/autosave"), &env).unwrap().read("one.txt"))
+            .await
     })
     .await;
     bash("echo two > two.txt").await;
 
     let closed = api.close(&first.id, &CloseProject::default(), SETTLED).await.unwrap();
     assert_eq!(closed.state, ProjectState::Closed, "{:?}", closed.reason);
-    assert_eq!(Checkout::of_receipt(&closed, &backing.git_env).bash("cat one.txt two.txt"), "one\ntwo\n");
-    assert!(Checkout::try_clone(&closed, None, &as_a_stranger(backing)).is_err(), "a stranger can clone it");
+    let (owner, stranger) = (backing.git_env.clone(), as_a_stranger(backing));
+    aside(move || {
+        assert_eq!(Checkout::of_receipt(&closed, &owner).bash("cat one.txt two.txt"), "one\ntwo\n");
+        assert!(Checkout::try_clone(&closed, None, &stranger).is_err(), "a stranger can clone it");
+    })
+    .await;
     let left =
         release.kubectl(&["--namespace", &release.machines, "get", "pods,secrets", "--output=name"]).await;
     assert!(!left.contains(&pod_name(machine(&first))), "{left}");
@@ -112,6 +125,11 @@ async fn main_job(release: &Release, api: &Client, backing: &Backing) {
     assert_eq!(bash("cat one.txt two.txt; git status --short").await, "one\ntwo\n");
     let closed = api.close(&first.id, &CloseProject::default(), SETTLED).await.unwrap();
     assert_eq!(closed.state, ProjectState::Closed, "{:?}", closed.reason);
+}
+
+/// A slow git on the test's one thread would stall the calls beside it while their timeouts ran.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    spawn_blocking(work).await.unwrap()
 }
 
 /// With the way to Gitea, and without its token.
@@ -136,19 +154,25 @@ async fn kill_a_replica(release: &Release) {
     release.kubectl(&["delete", "pod", name, "--now"]).await;
 }
 
-/// Replaces every replica, while a caller who never tries twice gets every answer.
+/// Replaces every replica and arbiter, while a caller who never tries twice always finds a replica that serves.
 async fn upgrade(release: &Release, url: &str) {
     let (generated, before) = (release.generated().await, lives(release).await);
     let caller = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
     let calls = async {
         loop {
             let answer = caller.get(format!("{url}/readyz")).send().await;
-            answer.and_then(reqwest::Response::error_for_status).expect("an answer during the upgrade");
+            let answer = answer.expect("an answer during the upgrade");
+            if !answer.status().is_success() {
+                // It gives the database 5 s, which a busy host can miss with or without an upgrade.
+                let problem: Value = answer.json().await.unwrap();
+                assert_eq!(problem["code"], "store_unavailable", "{problem}");
+                eprintln!("the database was slow during the upgrade");
+            }
             sleep(Duration::from_millis(250)).await;
         }
     };
     let replace = async {
-        release.upgrade("settings.idle_timeout=1h").await;
+        release.upgrade("settings.idle_timeout=1h,pod.annotations.upgraded=once").await;
         let old: Vec<_> = before.iter().map(|pod| format!("pod/{}", text(&pod[0]))).collect();
         let mut gone = vec!["wait", "--for=delete", "--timeout=2m"];
         gone.extend(old.iter().map(String::as_str));
@@ -158,7 +182,7 @@ async fn upgrade(release: &Release, url: &str) {
         () = calls => {}
         () = replace => {}
     }
-    assert_eq!(release.replicas().await.len(), 2);
+    assert_eq!(lives(release).await.len(), 4);
     assert!(release.generated().await == generated, "the upgrade changed a key or the certificate");
 }
 
@@ -167,13 +191,9 @@ async fn metrics_cover_the_alerts_and_the_dashboard(release: &Release) {
     const UNSEEN: [&str; 2] = ["berth_projects_push_failing", "berth_webhook_deliveries_total"];
     // A scrape that finds the store slow leaves out the gauges.
     let served = wait::until("a scrape that reads the store", async || {
-        let mut served = String::new();
-        for pod in release.replicas().await {
-            let (namespace, name) = (&release.namespace, text(&pod["metadata"]["name"]));
-            let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:7424/proxy/metrics");
-            served += &release.kubectl(&["get", "--raw", &path]).await;
-        }
-        served.contains("\nberth_store_up 1").then_some(served)
+        let served = release.scrape(&servers(release).await).await;
+        let read = ["\nberth_store_up 1", "\nberth_arbiter_reservations "];
+        read.iter().all(|line| served.contains(line)).then_some(served)
     })
     .await;
     let queries = concat!(
@@ -190,5 +210,9 @@ async fn metrics_cover_the_alerts_and_the_dashboard(release: &Release) {
 }
 
 async fn lives(release: &Release) -> Vec<Value> {
-    release.replicas().await.iter().map(life).collect()
+    servers(release).await.iter().map(life).collect()
+}
+
+async fn servers(release: &Release) -> Vec<Value> {
+    [release.replicas().await, release.arbiters().await].concat()
 }

@@ -37,14 +37,21 @@ impl Release {
         values["machines"]["image"] = image("BERTH_TEST_IMAGE");
         values["machines"]["memory"] = "256Mi".into();
         values["resources"] = json!({"requests": {"cpu": "50m", "memory": "64Mi"}});
+        values["arbiter"]["resources"] = json!({"requests": {"cpu": "30m", "memory": "32Mi"}});
         let arguments = ["install", "berth", CHART, "--values=-", "--wait", "--timeout=4m"];
         succeed(run("helm", &self.within(&arguments), &values.to_string()).await)
     }
 
-    /// Changes one value, and waits until the old replicas are gone.
+    /// Changes values, and waits until the old replicas are leaving.
     pub async fn upgrade(&self, change: &str) {
         self.helm(&["upgrade", "berth", CHART, "--reuse-values", "--set", change]).await;
-        self.kubectl(&["rollout", "status", "deploy/berth", "--timeout=4m"]).await;
+        self.rolled_out().await;
+    }
+
+    pub async fn rolled_out(&self) {
+        for deployment in ["deploy/berth", "deploy/berth-arbiter"] {
+            self.kubectl(&["rollout", "status", deployment, "--timeout=4m"]).await;
+        }
     }
 
     pub async fn helm(&self, arguments: &[&str]) -> String {
@@ -70,7 +77,27 @@ impl Release {
 
     /// The orchestrator's Pods, less those that are leaving.
     pub async fn replicas(&self) -> Vec<Value> {
-        let pods = self.get(&["pods", "--selector=app.kubernetes.io/component=orchestrator"]).await;
+        self.staying("orchestrator").await
+    }
+
+    /// The arbiter's, likewise.
+    pub async fn arbiters(&self) -> Vec<Value> {
+        self.staying("arbiter").await
+    }
+
+    /// The metrics of these Pods, one after the other.
+    pub async fn scrape(&self, pods: &[Value]) -> String {
+        let mut served = String::new();
+        for pod in pods {
+            let (namespace, name) = (&self.namespace, text(&pod["metadata"]["name"]));
+            let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:7424/proxy/metrics");
+            served += &self.kubectl(&["get", "--raw", &path]).await;
+        }
+        served
+    }
+
+    async fn staying(&self, component: &str) -> Vec<Value> {
+        let pods = self.get(&["pods", &format!("--selector=app.kubernetes.io/component={component}")]).await;
         items(&pods).iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).cloned().collect()
     }
 
@@ -110,7 +137,8 @@ impl Drop for Release {
         // Or each daemon would spend its whole grace period looking for an orchestrator.
         kubectl(&["--namespace", &self.machines, "delete", "pods", "--all", "--now", "--wait=false"]);
         kubectl(&["delete", "namespace", "--wait=false", &self.namespace, &self.machines]);
-        kubectl(&["delete", "persistentvolume", "--wait=false", &self.namespace]);
+        let volumes = [self.namespace.clone(), format!("{}-arbiter", self.namespace)];
+        kubectl(&["delete", "persistentvolume", "--wait=false", &volumes[0], &volumes[1]]);
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Deserializer, Value, json};
 use super::release::{CHART, items, run, succeed, text};
 use crate::installation::BERTH;
 
-const EVERYTHING: &str =
+pub const EVERYTHING: &str =
     concat!("--values=", env!("CARGO_MANIFEST_DIR"), "/tests/cluster/chart/everything.yaml");
-const IMAGES: &str = "--set=image.repository=server,machines.image.repository=machine";
+pub const IMAGES: &str = "--set=image.repository=server,machines.image.repository=machine";
 
 #[tokio::test]
 async fn a_machine_may_send_to_public_addresses_and_to_no_private_link_local_or_cluster_one() {
@@ -77,6 +77,8 @@ async fn every_variable_is_one_that_the_server_knows_and_numbers_stay_whole() {
         assert!(names.contains(&&*format!("BERTH_{}", key.to_uppercase())), "everything.yaml lacks {key}");
     }
     for (name, value) in [
+        ("BERTH_ARBITER_PUBLIC_URL", "https://arbiter.example.com"),
+        ("BERTH_ARBITER_URL", "http://berth-arbiter.berth.svc:7422"),
         ("BERTH_FORGE_APP_ID", "12345678"),
         ("BERTH_OUTBOX_LIMIT", "4000000000"),
         ("BERTH_POOL_SIZE", "0"),
@@ -132,6 +134,13 @@ async fn values_that_cannot_work_are_refused_with_the_remedy() {
         ("forge.clientId=c,forge.clientSecret=s", "set ingress.host or settings.public_url"),
         ("forge.clientId=c,ingress.host=example.com", "go together"),
         ("ingress.previewDomain=example.net", "without ingress.host"),
+        ("arbiter.replicas=2", "SQLite serves one replica of the arbiter"),
+        ("arbiter.database.existingSecret=d,arbiter.database.url=postgres://d", "Keep one"),
+        ("arbiter.host=example.com", "Set ingress.host too"),
+        ("arbiter.host=example.com,ingress.host=example.com", "another name"),
+        ("arbiter.tlsSecret=tls", "would have no effect"),
+        ("arbiter.publicUrl=example.com", "publicUrl"),
+        ("arbiter.enable=false", "enable"),
         ("replicaCount=2", "replicaCount"),
         ("settings.operator_key=secret", "operator_key"),
         ("network.closedRanges={10.0.0.1}", "closedRanges"),
@@ -145,7 +154,7 @@ async fn values_that_cannot_work_are_refused_with_the_remedy() {
     }
 }
 
-async fn render(arguments: &[&str]) -> Vec<Value> {
+pub async fn render(arguments: &[&str]) -> Vec<Value> {
     let arguments = [&["template", "berth", CHART, "--namespace=berth"], arguments].concat();
     parse(&succeed(run("helm", &arguments, "").await)).await
 }
@@ -157,7 +166,7 @@ async fn parse(manifest: &str) -> Vec<Value> {
     Deserializer::from_str(&objects).into_iter().map(Result::unwrap).collect()
 }
 
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
     let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
     found.unwrap_or_else(|| panic!("no {kind} {name}"))
 }

@@ -10,16 +10,17 @@ use crate::namespace::pod_name;
 #[tokio::test]
 async fn an_uninstall_destroys_no_work_and_the_next_install_adopts_it() {
     let release = Release::prepare().await;
-    if items(&release.get(&["storageclasses"]).await).is_empty() {
+    let by_hand = items(&release.get(&["storageclasses"]).await).is_empty();
+    if by_hand {
         release.kubectl(&["wait", "--for=create", "serviceaccount/default", "--timeout=2m"]).await;
         let volume = include_str!("volume.yaml").replace("NAMESPACE", &release.namespace);
         release.apply(&volume.replace("IMAGE", &setting("BERTH_TEST_SERVER_IMAGE"))).await;
     }
     // With no push, the volume has the only copy of the checkpoints.
-    let values = json!({"machines": {"poolSize": 0}, "settings": {"push_interval": "1h"}});
-    assert!(
-        release.install(&values).await.contains("leaves the project helm-test and its private repository")
-    );
+    let mut values = json!({"machines": {"poolSize": 0}, "settings": {"push_interval": "1h"}});
+    let notes = release.install(&values).await;
+    assert!(notes.contains("leaves the project helm-test and its private repository"), "{notes}");
+    assert_eq!(notes.contains("reservations end with its Pod"), by_hand, "{notes}");
     let berth = async |arguments: &[&str]| {
         release.kubectl(&[&["exec", "deploy/berth", "--", "berth"], arguments].concat()).await
     };
@@ -43,10 +44,13 @@ async fn an_uninstall_destroys_no_work_and_the_next_install_adopts_it() {
     let before = kept().await;
 
     release.helm(&["uninstall", "berth", "--wait", "--cascade=foreground", "--timeout=2m"]).await;
-    assert!(release.replicas().await.is_empty());
+    assert!(release.replicas().await.is_empty() && release.arbiters().await.is_empty());
     assert!(kept().await == before, "the uninstall touched the machine or a key");
     release.bash(&pod, "echo meanwhile > /workspace/meanwhile.txt").await;
 
+    if by_hand {
+        values["arbiter"]["database"]["volume"]["storageClass"] = "by-hand".into();
+    }
     release.install(&values).await;
     wait::until("the machine to dial in again", async || {
         project("status").await.machine?.connected.then_some(())
@@ -59,6 +63,15 @@ async fn an_uninstall_destroys_no_work_and_the_next_install_adopts_it() {
         berth(&["run", "trial", "--", "cat", "before.txt", "meanwhile.txt"]).await,
         "before\nmeanwhile\n"
     );
+
+    wait::until("the arbiter to take the orchestrator's token", async || {
+        release.scrape(&release.replicas().await).await.contains("\nberth_arbiter_reachable 1").then_some(())
+    })
+    .await;
+    release.kubectl(&["exec", "deploy/berth-arbiter", "--", "test", "-s", "/var/lib/berth/arbiter.db"]).await;
+    // With none of the arbiter's values, as from an older chart, a claim that is in use stays in use.
+    let plan = ["upgrade", "berth", CHART, "--reuse-values", "--set=arbiter=null", "--dry-run=server"];
+    assert!(release.helm(&plan).await.contains(r#"claimName: "berth-arbiter""#));
 
     release.kubectl(&["delete", "secret", "berth-keys"]).await;
     let refusal = release.try_helm(&["upgrade", "berth", CHART, "--reuse-values"]).await.stderr;

@@ -1,6 +1,6 @@
 //! Projects in which a process keeps writing, and the proof that nothing befell it or its work.
 
-use berth_client::{Project, ProjectState, Wait};
+use berth_client::{Project, ProjectId, ProjectState, Wait};
 use berth_harness::{
     checkout::Checkout,
     patient::{Patient, is},
@@ -40,6 +40,10 @@ impl<'a> Writers<'a> {
         writers.pods = writers.lives().await;
         assert!(writers.pods.iter().all(|pod| pod[2] == 0), "{:?}", writers.pods);
         writers
+    }
+
+    pub fn project(&self, number: usize) -> ProjectId {
+        self.projects[number].id.clone()
     }
 
     pub fn pod(&self, number: usize) -> String {
