@@ -4,6 +4,7 @@ mod actor;
 mod approvals;
 mod endings;
 mod lies;
+mod reserving;
 mod timeline;
 
 use base64::{Engine, engine::general_purpose::STANDARD};

@@ -52,6 +52,13 @@ pub fn gits_of(pid: u32) -> Vec<u32> {
     found.split_off(1)
 }
 
+pub fn child_named(parent: u32, name: &str) -> Option<u32> {
+    living()
+        .into_iter()
+        .find(|process| process.parent == parent && process.name == name)
+        .map(|child| child.pid)
+}
+
 /// Whether the process runs. A zombie does not.
 pub fn is_alive(pid: u32) -> bool {
     Process::read(pid).is_some()
