@@ -1,5 +1,6 @@
 //! Real servers for Berth's tests, and the stand-in for GitHub.
 
+pub mod arbiter;
 pub mod certificates;
 pub mod checkout;
 pub mod gitea;
