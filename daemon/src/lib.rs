@@ -22,12 +22,14 @@ mod notices;
 mod origin;
 mod ports;
 mod process;
+mod reservations;
 mod saver;
 mod settings;
 mod setup;
 mod socket;
 mod terminal;
 mod tools;
+mod witness;
 mod worker;
 
 use std::{io, process::ExitCode};
@@ -35,10 +37,12 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
 
-/// The first process of a Berth machine. A runtime starts it; it is not for use by hand.
+/// The first process of a Berth machine, and the commands with which its agents reserve files.
 #[derive(Parser)]
 #[command(name = "berthd", version)]
 enum Command {
+    #[command(flatten)]
+    Reserving(reservations::command::Command),
     /// Run as the machine's PID 1
     Run,
     /// Copy this program, for a machine whose image lacks it
@@ -54,6 +58,9 @@ enum Command {
     /// The other end
     #[command(hide = true)]
     Probe { addresses: Vec<std::net::SocketAddr> },
+    /// The commands for reserving, as an agent's tools
+    #[command(hide = true)]
+    Mcp,
     /// Git's remote helper for `origin`
     #[command(hide = true)]
     GitRemote { remote: std::ffi::OsString, url: Option<std::ffi::OsString> },
@@ -64,8 +71,12 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     // By default a log line that cannot be written, as on a full disk, ends in a panic.
     let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    logs.with_max_level(LevelFilter::INFO).with_ansi(false).with_target(false).init();
+    // An agent keeps what its tools print.
+    let level = if matches!(command, Command::Mcp) { LevelFilter::WARN } else { LevelFilter::INFO };
+    logs.with_max_level(level).with_ansi(false).with_target(false).init();
     let outcome = match command {
+        Command::Reserving(command) => reservations::command::run(command),
+        Command::Mcp => reservations::mcp::run(),
         Command::Run => init::run(),
         Command::Install { destination } => tools::install(&destination),
         Command::Listen { port } => tools::listen(port),

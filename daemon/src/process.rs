@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::Domains;
+use crate::domain::{Domains, Serves};
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// With this many chunks unread, the command waits.
@@ -81,7 +81,7 @@ fn spawn(domains: &Domains, spec: &Spec) -> io::Result<Child> {
     let mut command = domain.command(&spec.command, &spec.cwd, &spec.env)?;
     command.stdin(if spec.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    domain.spawn(command)
+    domain.spawn(command, Serves::NoRequest)
 }
 
 async fn supervise(

@@ -6,6 +6,7 @@ use berth_protocol::{
     CommitId,
     tunnel::{Assignment, Status},
 };
+use jiff::Timestamp;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::{Mutex, Notify, OwnedMutexGuard, watch},
@@ -16,10 +17,13 @@ use tokio::{
 use crate::{
     checkpoint::{Effort, Engine, Report, differs},
     link::{Connection, reconnected},
+    witness::Witness,
 };
 
 /// Lets the rest of a burst of writes land in the same checkpoint. Later writes do not extend it.
 const SETTLE: Duration = Duration::from_millis(150);
+/// How long the news of a change may take to arrive.
+const NEWS_DELAY: Duration = Duration::from_millis(500);
 /// The least time from the start of one save to the start of the next.
 const SPACING: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
@@ -34,6 +38,7 @@ pub struct Saver {
     assignments: watch::Receiver<Option<Assignment>>,
     /// A save that someone asked for has failed, so the schedule should follow up.
     failed: Notify,
+    witness: Arc<Witness>,
 }
 
 /// The use of the engine. While it is held and idle, the daemon runs no git.
@@ -47,9 +52,10 @@ impl Saver {
         mut engine: Engine,
         status: watch::Sender<Status>,
         assignments: watch::Receiver<Option<Assignment>>,
+        witness: Arc<Witness>,
     ) -> Self {
         engine.follow(assignments.clone());
-        Self { engine: Arc::new(Mutex::new(engine)), status, assignments, failed: Notify::new() }
+        Self { engine: Arc::new(Mutex::new(engine)), status, assignments, failed: Notify::new(), witness }
     }
 
     pub async fn turn(&self) -> Turn<'_> {
@@ -80,8 +86,12 @@ impl Saver {
             };
             retry = if failed { (2 * retry).min(LONGEST_RETRY) } else { SPACING / 2 };
             let wake_at = if failed || postponed { scan_at.min(Instant::now() + retry) } else { scan_at };
+            let calm_since = Instant::now();
             tokio::select! {
                 () = changed(changes.as_ref()) => {
+                    if !(blind || failed || postponed) && calm_since.elapsed() > NEWS_DELAY {
+                        self.witness.settled(Timestamp::now() - NEWS_DELAY);
+                    }
                     backstop = BACKSTOP.0;
                     sleep(SETTLE).await;
                 }
@@ -104,6 +114,8 @@ impl Turn<'_> {
 
     /// Goes back to the checkpoint `commit`, which `pack` holds. See [`Engine::rewind`].
     pub async fn rewind(self, commit: CommitId, pack: File) -> Report {
+        let Turn { saver, .. } = self;
+        let _own = saver.witness.own_write();
         self.report(true, move |engine| engine.rewind(&commit, pack)).await
     }
 
@@ -114,7 +126,10 @@ impl Turn<'_> {
     ) -> Report {
         let Turn { saver, .. } = self;
         let status = saver.status.clone();
-        let report = self.with(move |engine| publish(work(engine), &status)).await;
+        let began = Timestamp::now();
+        let (report, changed) =
+            self.with(move |engine| (publish(work(engine), &status), engine.take_changed())).await;
+        saver.witness.scanned(changed, report.checkpoint.is_ok().then_some(began));
         if requested && report.failure().is_some() {
             saver.failed.notify_one();
         }

@@ -19,11 +19,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{UnixListener, UnixStream},
-    sync::{Semaphore, watch},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 
-use crate::{link::Connection, origin};
+use crate::{origin, reservations::desk, worker::Machine};
 
 const NAME: &str = "berthd";
 /// Further callers wait to be accepted, so that they cannot use up the daemon's descriptors.
@@ -39,10 +39,12 @@ const CONNECT_ATTEMPTS: u32 = 25;
 pub enum Call {
     /// The rest is as on the gateway's stream.
     Git(GitRequest),
+    /// The daemon answers with [`desk::Told`]s.
+    Reservations { ask: desk::Ask },
 }
 
 /// Answers callers for ever.
-pub async fn serve(connection: watch::Receiver<Connection>) {
+pub async fn serve(machine: Arc<Machine>) {
     let listener = loop {
         match listen() {
             Ok(listener) => break listener,
@@ -55,11 +57,10 @@ pub async fn serve(connection: watch::Receiver<Connection>) {
             sleep(RETRY_PAUSE).await;
             continue;
         };
-        let connection = connection.clone();
+        let machine = machine.clone();
         tokio::spawn(async move {
             // The caller sees its socket close, and says so.
-            let _ = answer(caller, connection).await;
-            drop(place);
+            let _ = answer(&machine, caller, place).await;
         });
     }
 }
@@ -70,9 +71,10 @@ fn listen() -> io::Result<UnixListener> {
     UnixListener::from_std(listener)
 }
 
-async fn answer(mut caller: UnixStream, connection: watch::Receiver<Connection>) -> io::Result<()> {
+async fn answer(machine: &Machine, mut caller: UnixStream, place: OwnedSemaphorePermit) -> io::Result<()> {
     match serde_json::from_slice(&timeout(CALL_WAIT, read_frame(&mut caller)).await??)? {
-        Call::Git(request) => origin::relay(caller, request, connection).await,
+        Call::Git(request) => origin::relay(caller, request, machine.connection.clone()).await,
+        Call::Reservations { ask } => desk::answer(machine, caller, ask, place).await,
     }
 }
 
@@ -102,6 +104,11 @@ impl Daemon {
         let mut daemon = Self(socket?);
         daemon.send_bytes(&serde_json::to_vec(call)?)?;
         Ok(daemon)
+    }
+
+    pub fn into_async(self) -> io::Result<UnixStream> {
+        self.0.set_nonblocking(true)?;
+        UnixStream::from_std(self.0)
     }
 
     pub fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {

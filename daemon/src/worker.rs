@@ -32,9 +32,11 @@ use crate::{
     markers::{Markers, Workspace},
     namespace::Namespace,
     notices::Notices,
+    reservations::Arbiter,
     saver::{Saver, Turn},
     settings::Settings,
     setup,
+    witness::{self, Witness},
 };
 
 /// Just inside the two minutes that runtimes grant.
@@ -67,7 +69,9 @@ pub struct Machine {
     /// Init has been told to terminate.
     pub ending: CancellationToken,
     pub namespace: Namespace,
-    connection: watch::Receiver<Connection>,
+    pub connection: watch::Receiver<Connection>,
+    pub arbiter: Arbiter,
+    pub witness: Arc<Witness>,
     keeper: Keeper,
 }
 
@@ -123,7 +127,9 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
     let gateway = Link { connection: connection.clone(), runtime: Handle::current() };
     let engine = Engine::new(WORKSPACE.into(), STATE.into(), markers.clone(), Box::new(gateway));
     let notices = watch::Sender::new(Notices::default());
+    let witness = Arc::new(Witness::default());
     let machine = Arc::new(Machine {
+        arbiter: Arbiter::new(connection.clone()),
         keeper: Keeper::new(assignment.subscribe(), connection.clone(), notices.clone()),
         notices,
         agents: crate::agents::Agents::recover(std::path::Path::new(STATE).join("requests")).await,
@@ -132,7 +138,8 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         terminals: Default::default(),
         disk_quota: settings.disk_quota,
         markers,
-        saver: Saver::new(engine, status.clone(), assignment.subscribe()),
+        saver: Saver::new(engine, status.clone(), assignment.subscribe(), witness.clone()),
+        witness,
         assignment,
         status,
         admission: Mutex::new(0),
@@ -141,7 +148,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         connection,
         namespace,
     });
-    tokio::spawn(crate::socket::serve(machine.connection.clone()));
+    tokio::spawn(crate::socket::serve(machine.clone()));
     tokio::spawn(detect::report(machine.clone()));
     let called = machine.clone();
     tokio::spawn(link::maintain(settings, dialled, move |stream| {
@@ -173,6 +180,7 @@ impl Machine {
         let trouble = setup::run(self).await;
         tracing::info!(setup_failed = trouble.is_some(), "ready");
         self.enter(Phase::Ready, trouble);
+        tokio::spawn(witness::run(self.clone()));
         // A shutdown must not cut it off within a call, which could then land after the last one.
         let machine = self.clone();
         tokio::spawn(async move { machine.keeper.run().await });

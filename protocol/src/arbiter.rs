@@ -1,12 +1,12 @@
 //! What the arbiter, the orchestrator and the daemon agree on: paths, a token's claims, and the calls between them.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{
     AgentId, ProjectId, RequestId, ReservationId,
-    api::{Actor, Conflict, CreateReservation, Fault, Page, Reservation, Role},
+    api::{Actor, ActorKind, Conflict, CreateReservation, Fault, Page, Reservation, Role},
     machine::WORKSPACE,
 };
 
@@ -17,6 +17,11 @@ pub const MAX_TTL_SECONDS: u64 = 24 * 3600;
 pub const MAX_WAIT_SECONDS: u64 = 600;
 /// The directory that covers every path.
 pub const EVERYTHING: &str = "./";
+
+/// In a [`Call::Changed`].
+pub const MAX_CHANGES: usize = 100;
+/// How far the orchestrator's clock may be ahead of the arbiter's.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_millis(250);
 
 pub const AUDIENCE: &str = "berth-arbiter";
 /// Takes an [`Upkeep`] from a token of [`Standing::Orchestrator`], and answers 204.
@@ -154,6 +159,52 @@ pub enum Call {
     List {
         cursor: Option<String>,
     },
+    /// The orchestrator's, since the machine's own may differ.
+    Time,
+    /// Those that bypassed a reservation go on the timeline.
+    Changed {
+        changes: Vec<Change>,
+    },
+}
+
+/// A change to the workspace that did not come through the API.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// Normalized.
+    pub path: String,
+    /// Nothing is there now, and it may have been a directory.
+    pub removed: bool,
+    /// At the earliest, by the orchestrator's clock.
+    pub at: Timestamp,
+    /// Those that may have made it.
+    pub agents: Vec<AgentId>,
+    /// A person's command or terminal may have.
+    pub people: bool,
+}
+
+impl Change {
+    /// Whether it is to a path of the reservation's, and cannot be its holder's.
+    pub fn is_a_strangers(&self, reservation: &Reservation) -> bool {
+        let may_be_own = match reservation.holder.kind {
+            ActorKind::Agent => self.agents.iter().any(|agent| is_agent(&reservation.holder, agent)),
+            _ => self.people,
+        };
+        let was_above = |held: &str| held.strip_prefix(&self.path).is_some_and(|rest| rest.starts_with('/'));
+        !may_be_own
+            && reservation
+                .paths
+                .iter()
+                .any(|held| covers(held, &self.path) || (self.removed && was_above(held)))
+    }
+
+    /// Whether it certainly came after a time of the arbiter's.
+    pub fn is_after(&self, granted_at: Timestamp) -> bool {
+        self.at.duration_since(granted_at) > CLOCK_MARGIN
+    }
+}
+
+pub fn is_agent(holder: &Actor, agent: &AgentId) -> bool {
+    holder.kind == ActorKind::Agent && holder.id == agent.as_str()
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +213,8 @@ pub enum Reply {
     Reserved(Reservation),
     Released,
     Listed(Page<Reservation>),
+    Time(Timestamp),
+    Noted,
     /// The arbiter's own problem, or `arbiter_unavailable`, `agent_not_found` or `too_many_waits`.
     Refused {
         fault: Fault,
@@ -207,6 +260,35 @@ mod tests {
             [("src/", "src2/x"), ("src/", "src2"), ("src", "src/x"), ("a/x", "a/y"), ("a", "A")]
         {
             assert!(!overlap(one, other) && !overlap(other, one), "{one} {other}");
+        }
+    }
+
+    #[test]
+    fn a_change_is_a_strangers_only_if_its_holder_cannot_have_made_it() {
+        let ([ann, bob], granted) =
+            ([1, 2].map(|byte| AgentId::from_bytes([byte; 10])), Timestamp::UNIX_EPOCH);
+        let held_by = |kind| Reservation {
+            id: ReservationId::from_bytes([1; 10]),
+            project_id: ProjectId::from_bytes([1; 10]),
+            holder: Actor { kind, id: ann.to_string(), name: String::new() },
+            request_id: None,
+            paths: vec!["src/a".into()],
+            fence: 1,
+            created_at: granted,
+            expires_at: granted,
+        };
+        for (kind, path, removed, agents, people, expected) in [
+            (ActorKind::Agent, "src/a", false, vec![bob.clone()], true, true),
+            (ActorKind::Agent, "src/a", false, vec![bob.clone(), ann.clone()], false, false),
+            (ActorKind::Person, "src/a", false, vec![ann.clone()], false, true),
+            (ActorKind::Person, "src/a", false, vec![bob.clone()], true, false),
+            (ActorKind::Agent, "src", true, vec![], true, true),
+            (ActorKind::Agent, "src", false, vec![], true, false),
+            (ActorKind::Agent, "sr", true, vec![], true, false),
+        ] {
+            let change = Change { path: path.into(), removed, at: granted, agents, people };
+            assert_eq!(change.is_a_strangers(&held_by(kind)), expected, "{kind:?} {change:?}");
+            assert!(!change.is_after(granted) && change.is_after(granted - SignedDuration::from_secs(1)));
         }
     }
 }

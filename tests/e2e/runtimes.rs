@@ -13,16 +13,16 @@ use reqwest::Method;
 use serde_json::{Value, from_value, json};
 
 /// A running project, and what a user does with its agents.
-struct Desk {
-    server: Server,
-    project: Project,
+pub struct Desk {
+    pub server: Server,
+    pub project: Project,
 }
 
 /// A request that has ended.
 #[derive(Debug)]
-struct Done {
+pub struct Done {
     request: AgentRequest,
-    asked: Vec<Permission>,
+    pub asked: Vec<Permission>,
     events: Vec<Value>,
 }
 
@@ -43,7 +43,7 @@ impl Desk {
         reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
     }
 
-    async fn agent(&self, agent: &CreateAgent) -> AgentId {
+    pub async fn agent(&self, agent: &CreateAgent) -> AgentId {
         from_value(self.http(Method::POST, "agents", Some(json!(agent))).await["id"].take()).unwrap()
     }
 
@@ -64,29 +64,29 @@ impl Desk {
         from_value(self.http(Method::POST, "requests", Some(json!(request))).await["id"].take()).unwrap()
     }
 
-    async fn send(&self, agent: &AgentId, prompt: &str) -> RequestId {
+    pub async fn send(&self, agent: &AgentId, prompt: &str) -> RequestId {
         self.submit(&CreateRequest::new(agent.clone(), prompt)).await
     }
 
     /// Allows whatever the agent asks for.
-    async fn ask(&self, agent: &AgentId, prompt: &str) -> Done {
+    pub async fn ask(&self, agent: &AgentId, prompt: &str) -> Done {
         self.finish(&self.send(agent, prompt).await, Decision::Allow).await
     }
 
-    async fn cancel(&self, id: &RequestId) -> Done {
+    pub async fn cancel(&self, id: &RequestId) -> Done {
         self.http(Method::POST, &format!("requests/{id}/cancel"), None).await;
         self.finish(id, Decision::Deny).await
     }
 
-    async fn request(&self, id: &RequestId) -> AgentRequest {
+    pub async fn request(&self, id: &RequestId) -> AgentRequest {
         from_value(self.http(Method::GET, &format!("requests/{id}"), None).await).unwrap()
     }
 
-    async fn waiting(&self) -> Vec<Approval> {
+    pub async fn waiting(&self) -> Vec<Approval> {
         from_value(self.http(Method::GET, "approvals?state=pending", None).await["items"].take()).unwrap()
     }
 
-    async fn pending(&self, id: &RequestId) -> Approval {
+    pub async fn pending(&self, id: &RequestId) -> Approval {
         wait::until("the agent to ask for permission", async || {
             let request = self.request(id).await;
             assert!(!request.state.has_ended(), "{request:#?}");
@@ -95,13 +95,13 @@ impl Desk {
         .await
     }
 
-    async fn decide(&self, approval: &Approval, decision: Decision) {
+    pub async fn decide(&self, approval: &Approval, decision: Decision) {
         self.http(Method::POST, &format!("approvals/{}", approval.id), Some(json!(Decide::new(decision))))
             .await;
     }
 
     /// Answers every permission request alike, until the request ends.
-    async fn finish(&self, id: &RequestId, decision: Decision) -> Done {
+    pub async fn finish(&self, id: &RequestId, decision: Decision) -> Done {
         let mut asked = Vec::new();
         let request = wait::until("the request to end", async || {
             for approval in self.waiting().await {
@@ -115,7 +115,7 @@ impl Desk {
         Done { request, asked, events: from_value(page["items"].take()).unwrap() }
     }
 
-    async fn until(&self, condition: &str) {
+    pub async fn until(&self, condition: &str) {
         let holds =
             async || (self.server.try_bash(&self.project, condition).await.exit_code == 0).then_some(());
         wait::until(condition, holds).await;
@@ -130,7 +130,7 @@ impl Desk {
 }
 
 impl Done {
-    fn payloads(&self, kind: &str) -> Vec<Value> {
+    pub fn payloads(&self, kind: &str) -> Vec<Value> {
         self.events
             .iter()
             .filter(|event| event["type"] == kind)
@@ -139,12 +139,12 @@ impl Done {
     }
 
     /// All that the agent said, in a request that must have completed.
-    fn said(&self) -> String {
+    pub fn said(&self) -> String {
         assert_eq!(self.code(), "", "{self:#?}");
         self.payloads("message").iter().map(|message| message["text"].as_str().unwrap()).collect()
     }
 
-    fn code(&self) -> &str {
+    pub fn code(&self) -> &str {
         self.request.reason.as_ref().map_or("", |reason| &reason.code)
     }
 

@@ -58,6 +58,8 @@ struct State {
     agents: Vec<AgentId>,
     /// Each is held for the length of a request.
     sessions: HashMap<AgentId, Session>,
+    /// The request that each agent began last.
+    latest: HashMap<AgentId, RequestId>,
     /// Cancelled when the latest stream is over.
     stream: Option<CancellationToken>,
 }
@@ -78,7 +80,14 @@ impl Agents {
         }
         let agents = fs::read(dir.join(AGENTS_FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let (ledger, agents) = (Ledger::load(dir.clone()), agents.unwrap_or_default());
-        let state = State { ledger, requests, agents, sessions: HashMap::new(), stream: None };
+        let state = State {
+            ledger,
+            requests,
+            agents,
+            sessions: HashMap::new(),
+            latest: HashMap::new(),
+            stream: None,
+        };
         Self { dir, state: Mutex::new(state), changed }
     }
 
@@ -99,6 +108,13 @@ impl Agents {
                 .all(|it| if it.journal.has_ended() { !connected } else { !it.is_admitted() })
         });
         let _ = timeout(CLOSE_LIMIT, settled).await;
+    }
+
+    /// The request that the agent is carrying out.
+    pub fn running(&self, agent: &AgentId) -> Option<RequestId> {
+        let state = self.lock();
+        let id = state.latest.get(agent)?;
+        state.requests.get(id).filter(|request| !request.journal.has_ended()).map(|_| id.clone())
     }
 
     /// Ends the stream before, whose roster may be out of date.
@@ -192,6 +208,7 @@ async fn delete(machine: Arc<Machine>, agent: AgentId) {
     // This waits for its request, which the same roster has stopped.
     machine.agents.session(&agent).lock().await.end().await;
     machine.agents.lock().sessions.remove(&agent);
+    machine.agents.lock().latest.remove(&agent);
     let home = crate::domain::home(&agent);
     tree::kill_where(|owner| owner.home == home).await;
     if let Err(error) = machine.domains.remove(&agent).await {

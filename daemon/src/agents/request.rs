@@ -119,6 +119,7 @@ async fn carry_out(
     let _busy = machine.occupy().map_err(failed)?;
     request.admitted.store(true, Ordering::Relaxed);
     drop(admission);
+    machine.agents.lock().latest.insert(job.agent.clone(), job.request.clone());
 
     let domain = machine.domains.of(Some(&job.agent)).map_err(unprepared)?;
     let dir = domain.attachments().join(job.request.as_str());
@@ -141,7 +142,7 @@ async fn carry_out(
         let mut ending = match turn.job().runtime {
             _ if request.stopped.is_cancelled() => cancelled(),
             AgentRuntime::Shell => shell::run(&domain, &turn).await,
-            _ => session.prompt(&domain, &turn).await,
+            _ => session.prompt(machine, &domain, &turn).await,
         };
         if let (Ending::Failed { fault, .. }, Some(why)) =
             (&mut ending, machine.notices.borrow().stopped_after(stops))

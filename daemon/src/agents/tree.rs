@@ -24,7 +24,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{domain::Domain, namespace::processes};
+use crate::{
+    domain::{Domain, Serves},
+    namespace::{Stat, processes, stat},
+};
 
 /// It leads to the running program even after an upgrade has replaced its file.
 const PROGRAM: &str = "/proc/self/exe";
@@ -132,7 +135,7 @@ fn hold(
             Ok(())
         })
     };
-    Ok((domain.spawn(command)?, ours))
+    Ok((domain.spawn(command, request.cloned().map_or(Serves::EachRequest, Serves::Request))?, ours))
 }
 
 /// Whose a tree is.
@@ -162,7 +165,7 @@ async fn kill_tree(holder: Pid) {
         if members.is_empty() {
             return;
         }
-        for &Member { pid, group, session, .. } in &members {
+        for &Stat { pid, group, session, .. } in &members {
             if started.elapsed() > GRACE && pid != holder {
                 // By group too, which a fork cannot slip out of. The daemon's is in no such session.
                 if group != holder && session != nix::unistd::getsid(None).unwrap_or(session) {
@@ -182,34 +185,14 @@ async fn kill_tree(holder: Pid) {
     }
 }
 
-struct Member {
-    pid: Pid,
-    parent: Pid,
-    group: Pid,
-    session: Pid,
-}
-
 /// The holder and what is below it; and what is in its session, in case it has been killed.
-fn members(holder: Pid) -> Vec<Member> {
+fn members(holder: Pid) -> Vec<Stat> {
     let (mut found, mut others): (Vec<_>, Vec<_>) =
-        processes().filter_map(member).partition(|it| it.pid == holder || it.session == holder);
+        processes().filter_map(stat).partition(|it| it.pid == holder || it.session == holder);
     let mut next = 0;
     while let Some(parent) = found.get(next).map(|it| it.pid) {
         found.extend(others.extract_if(.., |it| it.parent == parent));
         next += 1;
     }
     found
-}
-
-fn member(pid: Pid) -> Option<Member> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before these may hold any byte.
-    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let fields: Vec<_> = fields.split_whitespace().collect();
-    // A process whose first thread has ended shows as a zombie while its others run.
-    if *fields.first()? == "Z" && *fields.get(17)? == "1" {
-        return None;
-    }
-    let id = |index: usize| Some(Pid::from_raw(fields.get(index)?.parse().ok()?));
-    Some(Member { pid, parent: id(1)?, group: id(2)?, session: id(3)? })
 }

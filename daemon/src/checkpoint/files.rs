@@ -31,6 +31,8 @@ pub struct Files {
     /// What the next scan looks at.
     pub dirty: Dirty,
     pub policy: Policy,
+    /// What scans have found changed, until it is taken.
+    pub changed: Vec<Vec<u8>>,
     /// Absent until the first scan.
     tree: Option<Directory>,
     /// The tree is that of the chain's tip. After a failure it may be ahead.
@@ -164,7 +166,8 @@ impl Files {
         if full {
             scan.watcher.end_full_scan();
         }
-        let import = scan.reader.import;
+        let mut import = scan.reader.import;
+        self.changed.append(&mut import.paths);
         let commit = if import.has_changes() || tip.is_none() {
             Some(import.commit(SUBJECT, tip, &[])?)
         } else {

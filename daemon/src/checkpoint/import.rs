@@ -32,12 +32,14 @@ pub struct Import<'a> {
     git: Option<(Running, BufWriter<ChildStdin>)>,
     /// Held back until the end, because no blob may come between a commit's changes.
     changes: Vec<u8>,
+    /// The first of those that the changes are to.
+    pub paths: Vec<Vec<u8>>,
     trial: bool,
 }
 
 impl<'a> Import<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, borrowed: None, git: None, changes: Vec::new(), trial: false }
+        Self { store, borrowed: None, git: None, changes: Vec::new(), paths: Vec::new(), trial: false }
     }
 
     /// Stores nothing, and only tells whether there would be changes.
@@ -130,6 +132,9 @@ impl<'a> Import<'a> {
     }
 
     fn name(&mut self, path: &[u8]) {
+        if self.paths.len() < crate::witness::MAX_FOUND {
+            self.paths.push(path.to_vec());
+        }
         self.changes.push(b'"');
         for &byte in path {
             match byte {

@@ -206,6 +206,16 @@ impl Engine {
         Report { checkpoint: applied.and(after.checkpoint), left_alone, ..after }
     }
 
+    /// The paths that saves have found changed or gone since the last call.
+    pub fn take_changed(&mut self) -> Vec<String> {
+        let (paths, secrets) = (std::mem::take(&mut self.files.changed), &self.files.policy.secrets);
+        paths
+            .iter()
+            .filter(|path| !secrets.are_in(path))
+            .map(|path| String::from_utf8_lossy(path).into())
+            .collect()
+    }
+
     /// Keeps the store small. Takes long at times, so it is no part of a save.
     pub fn tidy(&mut self) {
         let (files, history) = (self.markers.tips(Chain::Files), self.markers.tips(Chain::History));

@@ -3,6 +3,7 @@
 //! A domain is inherited and cannot be joined. So each has a thread that is in it and starts all of
 //! its processes, which can then signal each other whichever request they came from.
 
+mod lineage;
 mod rules;
 
 use std::{
@@ -14,7 +15,7 @@ use std::{
         fs::{MetadataExt, PermissionsExt},
     },
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     thread,
 };
 
@@ -37,7 +38,13 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::settings::DEFAULT_PATH;
+use self::lineage::Lineage;
+pub use self::lineage::{Identity, Serves};
+use crate::{
+    namespace::{self, stat},
+    settings::DEFAULT_PATH,
+    tools,
+};
 
 /// Where `npm install -g` and `pip install` put the tools that everyone in the machine uses.
 const SHARED_TOOLS: &str = "/home/agent/.local";
@@ -49,10 +56,13 @@ pub struct Domains {
     landlock: Option<u32>,
     /// People's is under `None`.
     all: Mutex<HashMap<Option<AgentId>, Domain>>,
+    lineage: Arc<Lineage>,
 }
 
 #[derive(Clone)]
 pub struct Domain {
+    agent: Option<AgentId>,
+    lineage: Arc<Lineage>,
     home: PathBuf,
     /// The inode of the shared tools that an agent was granted. One that replaces it takes a new domain.
     tools: Option<u64>,
@@ -61,7 +71,7 @@ pub struct Domain {
 
 impl Default for Domains {
     fn default() -> Self {
-        Self { landlock: rules::version(), all: Mutex::default() }
+        Self { landlock: rules::version(), all: Mutex::default(), lineage: Arc::new(Lineage::load()) }
     }
 }
 
@@ -83,7 +93,13 @@ impl Domains {
             return Ok(domain.clone());
         }
         let (errands, queue) = mpsc::channel::<Errand>();
-        let domain = Domain { home: agent.map_or(HOME.into(), home), tools, errands };
+        let domain = Domain {
+            agent: agent.cloned(),
+            lineage: self.lineage.clone(),
+            home: agent.map_or(HOME.into(), home),
+            tools,
+            errands,
+        };
         if agent.is_some() {
             fs::create_dir_all(&domain.home)?;
             fs::create_dir_all(domain.attachments())?;
@@ -104,6 +120,44 @@ impl Domains {
         Ok(domain)
     }
 
+    /// Whose a process is, by what the kernel says of it. None for a person's.
+    pub fn identify(&self, process: Pid) -> Option<Identity> {
+        let stray = || Some(Identity { agent: self.confining(process)?, serves: Serves::NoRequest });
+        self.lineage.of(process).or_else(stray)
+    }
+
+    /// Every process but the daemon's own, with its agent unless it is a person's. It blocks.
+    pub fn census(&self) -> Vec<(Option<AgentId>, Pid)> {
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        let all: HashMap<_, _> =
+            namespace::commands().filter_map(|(pid, _)| Some((pid, stat(pid)?))).collect();
+        all.values().for_each(|it| children.entry(it.parent).or_default().push(it.pid));
+        let tops = all.values().filter(|it| !all.contains_key(&it.parent));
+        let agent = |top| self.lineage.root(top).map(|it| it.agent).or_else(|| self.confining(top.pid));
+        let mut found: Vec<_> = tops.map(|top| (agent(top), top.pid)).collect();
+        let mut next = 0;
+        while let Some((agent, parent)) = found.get(next).cloned() {
+            found.extend(children.remove(&parent).into_iter().flatten().map(|child| (agent.clone(), child)));
+            next += 1;
+        }
+        found
+    }
+
+    /// How many processes have been started for each agent, and for people under `None`.
+    pub fn starts(&self) -> HashMap<Option<AgentId>, u64> {
+        self.lineage.starts()
+    }
+
+    /// The agent in whose domain a process is. Landlock lets a domain follow the links in `/proc` of
+    /// its own processes only, so this finds one whose root has gone.
+    fn confining(&self, process: Pid) -> Option<AgentId> {
+        self.landlock?;
+        let agents: Vec<_> = self.all().values().filter(|it| it.agent.is_some()).cloned().collect();
+        let sees =
+            |domain: &Domain| domain.run(move || fs::read_link(format!("/proc/{process}/exe"))).is_ok();
+        agents.into_iter().find(sees)?.agent
+    }
+
     /// Removes an agent's home, and kills what is left in its domain where the kernel can tell.
     pub async fn remove(&self, agent: &AgentId) -> io::Result<()> {
         let domain = self.all().remove(&Some(agent.clone()));
@@ -111,6 +165,7 @@ impl Domains {
             // From in there, "every process" is the agent's and no other.
             let _ = domain.run(|| Ok(kill(Pid::from_raw(-1), Signal::SIGKILL)?));
         }
+        self.lineage.forget(agent);
         let directory = directory(agent);
         let removed = spawn_blocking(move || {
             fs::remove_dir_all(&directory).or_else(|_| {
@@ -154,12 +209,29 @@ impl Domain {
         }
         command.env("GIT_CONFIG_SYSTEM", crate::origin::config::system_file());
         command.env("HOME", &self.home).env("PWD", cwd).envs(env).args(args).current_dir(cwd);
+        offer_daemon(&mut command);
         make_expendable(&mut command);
         Ok(command)
     }
 
-    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        self.run(move || command.spawn())
+    /// Has `spawn` start a process here, which is noted as the root of all that it starts.
+    pub fn start<T: Send + 'static>(
+        &self,
+        serves: Serves,
+        spawn: impl FnOnce() -> io::Result<(Child, T)> + Send + 'static,
+    ) -> io::Result<(Child, T)> {
+        // On both sides, so that nobody who looks in between takes its owner for asleep.
+        self.lineage.count_start(self.agent.clone());
+        let started = self.run(spawn)?;
+        if let (Some(agent), Some(id)) = (self.agent.clone(), started.0.id()) {
+            self.lineage.add(Pid::from_raw(id.cast_signed()), Identity { agent, serves });
+        }
+        self.lineage.count_start(self.agent.clone());
+        Ok(started)
+    }
+
+    pub fn spawn(&self, mut command: Command, serves: Serves) -> io::Result<Child> {
+        self.start(serves, move || Ok((command.spawn()?, ()))).map(|(child, ())| child)
     }
 
     /// Does something with no more rights than the domain's processes have. The caller is blocked
@@ -190,6 +262,17 @@ fn unlock(root: &Path) {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         directories
             .extend(entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()));
+    }
+}
+
+/// Adds the directory of `berthd` to the end of the command's `PATH`, which an image or a project may have set.
+fn offer_daemon(command: &mut Command) {
+    let path = command.as_std().get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
+    let mut directories: Vec<_> = env::split_paths(path.unwrap_or_default()).collect();
+    let own = tools::program().parent().map(Path::to_owned);
+    if let Some(own) = own.filter(|own| !directories.contains(own)) {
+        directories.push(own);
+        command.envs(env::join_paths(directories).map(|path| ("PATH", path)));
     }
 }
 

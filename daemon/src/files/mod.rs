@@ -122,6 +122,7 @@ async fn commit<T: Send + 'static>(
 ) -> Result<T, Refusal> {
     let _changing = machine.files.changing.lock().await;
     let _admission = machine.admit(generation).await?;
+    let _own = machine.witness.own_write();
     target.run(change).await
 }
 

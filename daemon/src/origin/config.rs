@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs, io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -91,9 +91,7 @@ pub fn of_workspace(state: &GitState, tracking: &BTreeMap<String, CommitId>) -> 
 
 /// An alias, because an image need hold nothing of Berth's but `berthd`, and a project may set `PATH`.
 fn helper() -> String {
-    let path = env::current_exe().map_or("berthd".into(), |path| path.to_string_lossy().into_owned());
-    // The kernel adds this once an upgrade has replaced the file.
-    let path = path.trim_end_matches(" (deleted)").replace('\'', r"'\''");
+    let path = crate::tools::program().to_string_lossy().replace('\'', r"'\''");
     format!("[alias]\n\tremote-berth = {}\n", quoted(&format!("!'{path}' git-remote")))
 }
 

@@ -17,6 +17,7 @@ use berth_protocol::{
 };
 use nix::{
     sys::{
+        prctl,
         signal::{Signal, kill},
         termios::{InputFlags, SetArg, tcgetattr, tcsetattr},
     },
@@ -25,13 +26,13 @@ use nix::{
 use pty_process::{Pts, Pty, ReadPty, WritePty};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    process::Child,
+    process::{Child, Command},
     sync::{OwnedSemaphorePermit, mpsc},
     time::sleep,
 };
 
 use super::{Exit, Terminal};
-use crate::{namespace, worker::Machine};
+use crate::{domain::Serves, namespace, worker::Machine};
 
 /// At most a burst in each tick, or 8 MiB a second: a flood leaves the daemon's one thread to others.
 const BURST_BYTES: usize = 128 << 10;
@@ -65,9 +66,12 @@ impl Session {
 
         let domain = machine.domains.of(request.agent.as_ref()).map_err(failed)?;
         let cwd = if request.agent.is_some() { domain.home() } else { Path::new(WORKSPACE) };
-        let command = domain.command(&argv, cwd, &env).map_err(failed)?;
+        let mut command = domain.command(&argv, cwd, &env).map_err(failed)?;
+        if request.agent.is_some() {
+            keep_orphans(&mut command);
+        }
         let (pty, pts) = open_pty(request.size).map_err(failed)?;
-        let spawned = domain.run(move || {
+        let spawned = domain.start(Serves::NoRequest, move || {
             let child = pty_process::Command::from(command).spawn_borrowed(&pts).map_err(plain)?;
             Ok((child, pts))
         });
@@ -108,6 +112,13 @@ impl Session {
         let exit = Exit { code: code.unwrap_or(255), at: Instant::now() };
         terminal.screen.send_modify(|screen| screen.exit = Some(exit));
     }
+}
+
+/// What forks twice then still descends from the program, and so is known as its agent's.
+#[allow(unsafe_code)]
+fn keep_orphans(command: &mut Command) {
+    // SAFETY: between the fork and the exec it makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(prctl::set_child_subreaper(true)?)) };
 }
 
 fn open_pty(size: Size) -> io::Result<(Pty, Pts)> {

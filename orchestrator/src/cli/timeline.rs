@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use berth_client::{
-    Agent, AgentRequest, Approval, Artifact, Client, CommandRun, Diff, Fault, ListTimeline, Message, Notice,
-    Permission, ProjectId, RequestId, TimelineEvent, ToolCall, ToolState, Wait,
+    Agent, AgentRequest, Approval, Artifact, Bypass, Client, CommandRun, Diff, Fault, ListTimeline, Message,
+    Notice, Permission, ProjectId, RequestId, TimelineEvent, ToolCall, ToolState, Wait,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -139,6 +139,12 @@ pub fn summary(event: &TimelineEvent) -> Option<String> {
         "request" => {
             let reason: Option<Fault> = serde_json::from_value(event.payload["reason"].clone()).ok()?;
             reason.map(|reason| reason.to_string()).unwrap_or_default()
+        }
+        "reservation" if event.kind == "reservation.bypassed" => {
+            let Bypass { holder, writer, paths, truncated, .. } = payload(event)?;
+            let (writer, more) =
+                (writer.map_or("someone".into(), |it| it.name), if truncated { ", ..." } else { "" });
+            format!("{writer} changed what {} holds: {}{more}", holder.name, paths.join(", "))
         }
         "checkpoint" => text("commit"),
         "project" => text("reason"),

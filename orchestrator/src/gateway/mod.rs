@@ -3,6 +3,7 @@
 mod abilities;
 mod blank;
 mod bounds;
+mod bypasses;
 mod calls;
 mod control;
 mod door;

@@ -3,13 +3,17 @@
 
 use berth_protocol::{
     AgentId, RequestId,
-    api::{Actor, ActorKind, ConflictProblem, Fault},
+    api::{Actor, ActorKind, ConflictProblem, Fault, Reservation},
     arbiter::{Call, MAX_PATH_BYTES, MAX_PATHS, Reply},
 };
 use berth_tunnel::Stream;
 
 use super::{Caller, Gateway};
-use crate::{arbiter::Party, store::AgentLease};
+use crate::{
+    arbiter::{Answer, Party},
+    clock,
+    store::AgentLease,
+};
 
 impl Caller {
     pub(super) async fn relay(&self, stream: Stream, call: Call) -> anyhow::Result<()> {
@@ -50,6 +54,11 @@ impl Caller {
             Call::List { cursor } => {
                 arbiter.list(&self.onlooker(), cursor.as_deref()).await.map(Reply::Listed)
             }
+            Call::Time => Ok(Reply::Time(clock::now())),
+            Call::Changed { changes } => match self.all_held().await {
+                Ok(held) => Ok(self.record_bypasses(changes, &held).await.map(|()| Reply::Noted)?),
+                Err(problem) => Err(problem),
+            },
         };
         Ok(answer.unwrap_or_else(|ConflictProblem { problem, conflicts, .. }| Reply::Refused {
             fault: Fault::new(problem.code, problem.detail),
@@ -74,6 +83,18 @@ impl Caller {
         }
         let holder = Actor { kind: ActorKind::Agent, id: known.id.to_string(), name: known.name };
         Ok(Ok(Party { lease: lease.id(), project: lease.project, holder, request: lease.request }))
+    }
+
+    async fn all_held(&self) -> Answer<Vec<Reservation>> {
+        let (mut all, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.gateway.arbiter.list(&self.onlooker(), cursor.as_deref()).await?;
+            all.extend(page.items);
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     /// The machine itself, which only ever lists.

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod announce;
+mod bypasses;
 mod census;
 mod cipher;
 mod credentials;

@@ -56,7 +56,7 @@ pub use reservation::{
 };
 use serde::{Deserialize, Serialize};
 pub use terminal::{CreateTerminal, Terminal, TerminalControl, TerminalEvent};
-pub use timeline::{CommandRun, Diff, Message, Notice, TimelineEvent, ToolCall, ToolState};
+pub use timeline::{Bypass, CommandRun, Diff, Message, Notice, TimelineEvent, ToolCall, ToolState};
 use utoipa::ToSchema;
 
 /// One page of a list.

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::ToolKind;
-use crate::{AgentId, ProjectId, RequestId};
+use super::{Actor, ToolKind};
+use crate::{AgentId, ProjectId, RequestId, ReservationId};
 
 /// Something that happened in a project.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -85,4 +85,17 @@ pub struct Notice {
     /// Stable: programs may match on it.
     pub code: String,
     pub detail: String,
+}
+
+/// The payload of `reservation.bypassed`: reserved files were changed on the disk, and not by their holder.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Bypass {
+    pub reservation_id: ReservationId,
+    pub holder: Actor,
+    /// Up to 20 of those that changed.
+    pub paths: Vec<String>,
+    /// More did.
+    pub truncated: bool,
+    /// The agent that changed them. Null if a person's command did, or if it cannot be told.
+    pub writer: Option<Actor>,
 }

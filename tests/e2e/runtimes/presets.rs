@@ -2,6 +2,7 @@
 
 use berth_client::{AgentRuntime, CreateAgent, Decision, RequestState, ToolKind};
 use berth_harness::scripted::{agent_tools, offline_path};
+use berth_protocol::AgentId;
 use serde_json::{Value, json};
 
 use super::Desk;
@@ -129,6 +130,8 @@ async fn check(preset: Preset) {
     assert_eq!(denied.payloads("tool_call").last().unwrap()["state"], "failed");
     assert!(server.model_saw(project, "Write about a heron").await);
 
+    take_turns(&desk, &agent, &preset).await;
+
     // The cancel kills its process, so the next request has to resume the conversation.
     server.tell_model(project, &[json!({ "run": "touch /tmp/sleeping; sleep 7654" })]).await;
     let sleeping = desk.send(&agent, "Sleep").await;
@@ -138,15 +141,65 @@ async fn check(preset: Preset) {
     desk.assert_none_runs("sleep.765[4]").await;
 
     desk.connect(preset.credential, &key.replace("up", "new")).await;
-    let script = [json!({ "write": "/workspace/more.txt", "text": "more\n" }), json!({ "say": "Awake." })];
+    let script = [
+        json!({ "write": "/workspace/more.txt", "text": "more\n" }),
+        json!({ "berth": "release", "with": { "all": true } }),
+        json!({ "say": "Awake." }),
+    ];
     server.tell_model(project, &script).await;
     let resumed = desk.ask(&agent, "Wake up").await;
     assert_eq!((resumed.said().as_str(), resumed.asked.len()), ("Awake.", 1));
     assert_eq!((resumed.payloads("notice"), resumed.payloads("diff").len()), (vec![], 1));
+    assert!(server.model_saw(project, "Released more.txt").await);
     assert!(server.model_saw(project, "Write about a heron").await);
 
     offline().await;
     let forge = clone(&server.close(project).await);
     assert_eq!(forge.read("poem.txt").unwrap(), "CONTENT one\nCONTENT 2\nCONTENT 2.5\nCONTENT three\n");
-    assert_eq!(forge.bash("git ls-files"), "more.txt\npoem.txt\nran\n");
+    assert_eq!(forge.read("list.txt").unwrap(), "one by Ann\ntwo\nthree by the model\nfour by Ann\n");
+    assert_eq!(forge.bash("git ls-files"), "list.txt\nmore.txt\npoem.txt\nran\n");
+}
+
+/// It uses Berth's tools unasked, waits for another agent's file, and cannot undo that one's edit.
+async fn take_turns(desk: &Desk, agent: &AgentId, preset: &Preset) {
+    let (server, project, file) = (&desk.server, &desk.project, "/workspace/list.txt");
+    let ann = desk.shell("Ann").await;
+    server.bash(project, "printf 'one\\ntwo\\nthree\\n' >list.txt").await;
+    let anns = desk.pause(&ann, "berthd reserve list.txt", "sed -i 's/one/one by Ann/' list.txt").await;
+
+    let script = [
+        json!({ "berth": "reserve", "with": { "paths": ["notes/"] } }),
+        json!({ "berth": "reservations", "with": {} }),
+        json!({ "say": "Reserved." }),
+    ];
+    server.tell_model(project, &script).await;
+    let tools = desk.finish(&desk.send(agent, "Reserve").await, Decision::Deny).await;
+    assert_eq!((tools.said().as_str(), &tools.asked[..]), ("Reserved.", &[][..]));
+    assert!(
+        server.model_saw(project, "Reserved notes/").await && server.model_saw(project, "Ann  until").await
+    );
+
+    let edit = json!({ "edit": file, "old": "three", "new": "three by the model" });
+    server.tell_model(project, &[json!({ "read": file }), edit, json!({ "say": "Edited." })]).await;
+    let request = desk.send(agent, "Edit the list").await;
+    assert!(desk.until_it_waits(&request).await.contains("Ann"));
+    desk.until_held(&["Ann: list.txt"]).await;
+    desk.go_on(anns).await;
+    let edited = desk.finish(&request, Decision::Allow).await;
+    assert_eq!((edited.said().as_str(), edited.payloads("diff").len()), ("Edited.", 1), "{edited:#?}");
+
+    let anns = desk.pause(&ann, "berthd reserve --wait 60 list.txt", "echo 'four by Ann' >>list.txt").await;
+    let script =
+        [json!({ "read": file }), json!({ "write": file, "text": "all new\n" }), json!({ "say": "No." })];
+    server.tell_model(project, &script).await;
+    let request = desk.send(agent, "Rewrite the list").await;
+    desk.until_it_waits(&request).await;
+    desk.go_on(anns).await;
+    let refused = desk.finish(&request, Decision::Allow).await;
+    assert_eq!(refused.payloads("notice").last().unwrap()["code"], "edit_refused");
+    match preset.runtime {
+        AgentRuntime::ClaudeCode => assert!(server.model_saw(project, "make the edit anew").await),
+        AgentRuntime::Gemini => assert_eq!(refused.said(), "No."),
+        _ => refused.assert_failed("edit_refused", &["list.txt", "Read it again"]),
+    }
 }

@@ -16,12 +16,12 @@ use crate::berth::embedded;
 const RECALL: &str = r#"echo '{"recall": true}'"#;
 
 impl Desk {
-    async fn open() -> Self {
+    pub async fn open() -> Self {
         let server = embedded(&[]).await;
         Self { project: server.open("scripted").await, server }
     }
 
-    async fn scripted(&self, manner: &str) -> AgentId {
+    pub async fn scripted(&self, manner: &str) -> AgentId {
         let mut agent = CreateAgent::new(format!("scripted {manner}"), AgentRuntime::Acp);
         agent.command = Some(self.server.scripted_agent(&self.project, manner).await);
         self.agent(&agent).await
@@ -35,7 +35,7 @@ impl Desk {
     }
 
     /// The daemon's process that does the work.
-    fn worker(&self) -> Option<u32> {
+    pub fn worker(&self) -> Option<u32> {
         let is_worker =
             |pid: &u32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(b"\0worker\0"));
         process::of_machine(machine(&self.project)).into_iter().find(is_worker)

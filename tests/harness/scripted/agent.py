@@ -7,7 +7,9 @@ variable AGENT_KEY. A prompt is a shell script, and each line that it prints is 
 
     {"say": TEXT}             a piece of its message
     {"update": UPDATE}        any session update
-    {"ask": TOOL_CALL}        asks for permission, with the kinds in "options", and says which was chosen
+    {"ask": TOOL_CALL}        asks for permission, with the kinds in "options", and says which was chosen,
+                              and why if it is told; if it is allowed, it runs the script in "then"
+    {"mcp": METHOD, "with": PARAMS}  calls the conversation's MCP server, and says the result as a line
     {"call": METHOD}          calls the client, and says the code of the error
     {"recall": true}          says its process id and how many prompts the conversation has had
     {"links": true}           says the prompt's resource links
@@ -28,6 +30,7 @@ Json = dict[str, Any]
 
 MANNER = sys.argv[1] if len(sys.argv) > 1 else ""
 OPTIONS = ["allow_always", "reject_always", "allow_once", "reject_once"]
+SERVERS: list[Json] = []
 
 
 def send(message: Json) -> None:
@@ -48,6 +51,25 @@ def say(session: str, text: str) -> None:
     update(session, {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}})
 
 
+def mcp(method: str, params: Json) -> Json:
+    (server,) = SERVERS
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
+    command = [server["command"], *server["args"]]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as child:
+        assert child.stdin and child.stdout
+        for message in [
+            {"id": 1, "method": "initialize", "params": hello},
+            {"method": "notifications/initialized"},
+            {"id": 2, "method": method, "params": params},
+        ]:
+            print(json.dumps({"jsonrpc": "2.0"} | message), file=child.stdin, flush=True)
+            if "id" in message:
+                reply = json.loads(child.stdout.readline())
+        child.stdin.close()
+    result: Json = reply.get("result", reply)
+    return result
+
+
 def prompt(session: str, blocks: list[Json]) -> Json:
     record = Path.home() / session
     record.write_text(record.read_text() + ".")
@@ -64,8 +86,14 @@ def prompt(session: str, blocks: list[Json]) -> Json:
                 {"optionId": kind, "name": kind, "kind": kind} for kind in step.get("options", OPTIONS)
             ]
             asked = {"sessionId": session, "toolCall": step["ask"], "options": options}
-            outcome = call("session/request_permission", asked)["result"]["outcome"]
-            say(session, outcome.get("optionId", outcome["outcome"]) + ";")
+            result = call("session/request_permission", asked)["result"]
+            chosen = result["outcome"].get("optionId", result["outcome"]["outcome"])
+            why = result.get("_meta", {}).get("berth")
+            say(session, f"{chosen} {why['code']}: {why['detail']};" if why else f"{chosen};")
+            if chosen == "allow_once" and "then" in step:
+                subprocess.run(["sh", "-c", step["then"]], stdin=subprocess.DEVNULL, check=True)
+        elif "mcp" in step:
+            say(session, json.dumps(mcp(step["mcp"], step.get("with", {}))) + "\n")
         elif "call" in step:
             say(session, f"{call(step['call'], {'sessionId': session})['error']['code']};")
         elif "recall" in step:
@@ -86,6 +114,8 @@ def prompt(session: str, blocks: list[Json]) -> Json:
 
 
 def answer(method: str, params: Json) -> Json:
+    if "mcpServers" in params:
+        SERVERS[:] = params["mcpServers"]
     if method == "initialize":
         if MANNER == "hang":
             print("waiting for nothing", file=sys.stderr, flush=True)

@@ -7,6 +7,7 @@ appended to DIRECTORY/requests, and answered with the first line of DIRECTORY/sc
 
     {"say": TEXT}   {"write": PATH, "text": TEXT}   {"edit": PATH, "old": LINE, "new": TEXT}
     {"read": PATH}  {"run": COMMAND}                {"status": HTTP_STATUS}
+    {"berth": TOOL, "with": ARGUMENTS}, for a tool of Berth's MCP server
 """
 
 import json
@@ -52,6 +53,8 @@ def anthropic(step: Json, name: str) -> list[Json]:
             )
         elif "read" in step:
             tool, given = "Read", {"file_path": step["read"]}
+        elif "berth" in step:
+            tool, given = f"mcp__berth__{step['berth']}", step["with"]
         else:
             tool, given = "Bash", {"command": step["run"]}
         block = {"type": "tool_use", "id": f"toolu_{name}", "name": tool, "input": {}}
@@ -97,6 +100,8 @@ def openai(step: Json, name: str) -> list[Json]:
         item = patch(f"*** Add File: {step['write']}", step["text"])
     elif "edit" in step:
         item = patch(f"*** Update File: {step['edit']}\n@@\n-{step['old']}", step["new"])
+    elif "berth" in step:
+        item = tool(f"mcp__berth__{step['berth']}", step["with"])
     else:
         command = f"cat {step['read']}" if "read" in step else step["run"]
         item = tool(
@@ -122,6 +127,8 @@ def google(step: Json) -> list[Json]:
             tool, given = "replace", {"file_path": step["edit"]} | change
         elif "read" in step:
             tool, given = "read_file", {"file_path": step["read"]}
+        elif "berth" in step:
+            tool, given = f"mcp_berth_{step['berth']}", step["with"]
         else:
             tool, given = "run_shell_command", {"command": step["run"]}
         part = {"functionCall": {"name": tool, "args": given}}

@@ -15,10 +15,16 @@ use berth_protocol::{
     machine::WORKSPACE,
     work::{Entry, MAX_ENTRIES, MAX_PATHS},
 };
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Trouble, paths, summary, tail::Tail};
-use crate::agents::turn::Turn;
+use super::{
+    Trouble,
+    edits::{Footprint, Knowledge},
+    paths, presets, summary,
+    tail::Tail,
+};
+use crate::{agents::turn::Turn, witness::Witness};
 
 const MAX_OPEN_CALLS: usize = 128;
 pub const MAX_ID_BYTES: usize = 512;
@@ -30,6 +36,8 @@ const KEPT_BYTES: usize = 64 << 10;
 
 pub struct Calls<'a> {
     turn: &'a Turn,
+    witness: &'a Witness,
+    pub knowledge: Knowledge,
     /// With nothing for one that has ended.
     calls: HashMap<ToolCallId, Option<Box<Call>>>,
     open: usize,
@@ -53,18 +61,32 @@ struct Call {
     streams: bool,
     exit_code: Option<i32>,
     denied: bool,
+    footprint: Footprint,
+    /// When the agent first spoke of it.
+    since: Timestamp,
+    asked: bool,
+    /// Its files have been handed over to be reserved, though it did not ask.
+    claimed: bool,
     recorded: Option<ToolCall>,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(turn: &'a Turn) -> Self {
-        Self { turn, calls: HashMap::new(), open: 0, numbered: 0 }
+    pub fn new(turn: &'a Turn, witness: &'a Witness) -> Self {
+        Self { turn, witness, knowledge: Knowledge::default(), calls: HashMap::new(), open: 0, numbered: 0 }
     }
 
-    pub fn update(&mut self, update: ToolCallUpdate) -> Result<(), Trouble> {
+    /// Gives the files of an edit that the agent makes without asking.
+    pub fn update(&mut self, update: ToolCallUpdate) -> Result<Option<Footprint>, Trouble> {
         let (id, status) = (update.tool_call_id.clone(), update.fields.status);
-        let Some(mut call) = self.take(&id)? else { return Ok(()) };
-        call.learn(update, self.turn.job().runtime);
+        let Some(mut call) = self.take(&id)? else { return Ok(None) };
+        let runtime = self.turn.job().runtime;
+        call.learn(update, runtime);
+        // Codex says that an edit is in progress, and then asks for it.
+        let under_way = status == Some(ToolCallStatus::Completed)
+            || (status == Some(ToolCallStatus::InProgress) && runtime != AgentRuntime::Codex);
+        let unasked = under_way && call.is_edit() && !call.asked && !call.claimed && !call.files.is_empty();
+        call.claimed |= unasked;
+        let unasked = unasked.then(|| call.footprint.clone());
         match status {
             Some(ToolCallStatus::Completed) if !call.denied => self.finish(&mut call, ToolState::Completed),
             Some(ToolCallStatus::Completed | ToolCallStatus::Failed) => {
@@ -81,15 +103,15 @@ impl<'a> Calls<'a> {
                 self.put_back(id, call);
             }
         }
-        Ok(())
+        Ok(unasked)
     }
 
-    /// What the agent asks for, from all that it has said of the call.
-    pub fn permission(&mut self, update: ToolCallUpdate) -> Result<Permission, Trouble> {
+    /// What the agent asks for, from all that it has said of the call, and its files if it is an edit.
+    pub fn permission(&mut self, update: ToolCallUpdate) -> Result<(Permission, Option<Footprint>), Trouble> {
         let id = update.tool_call_id.clone();
         let mut call = self.take(&id)?.unwrap_or_default();
         call.learn(update, self.turn.job().runtime);
-        call.denied = false;
+        (call.denied, call.asked) = (false, true);
         self.record(&mut call, ToolState::Running);
         let command = call.command.as_deref().map(summary::without_documents);
         let permission = Permission {
@@ -99,8 +121,9 @@ impl<'a> Calls<'a> {
             truncated: call.cut || command != call.command,
             command,
         };
+        let edit = call.is_edit().then(|| call.footprint.clone());
         self.put_back(id, call);
-        Ok(permission)
+        Ok((permission, edit))
     }
 
     pub fn deny(&mut self, id: &ToolCallId) {
@@ -133,7 +156,7 @@ impl<'a> Calls<'a> {
             format!("gave a tool call an id of more than {MAX_ID_BYTES} bytes")
         } else {
             self.calls.insert(id.clone(), None);
-            return Ok(Some(Box::default()));
+            return Ok(Some(Box::new(Call { since: Timestamp::now(), ..Call::default() })));
         };
         Err(Trouble::Nonsense(excess))
     }
@@ -157,12 +180,21 @@ impl<'a> Calls<'a> {
     fn finish(&mut self, call: &mut Call, state: ToolState) {
         self.record(call, state);
         if state == ToolState::Completed {
+            if call.is_edit() {
+                self.knowledge.wrote(&call.footprint);
+                if !call.asked {
+                    self.witness.admitted(&self.turn.job().agent, call.footprint.paths(), call.since);
+                }
+            } else if call.reads {
+                self.knowledge.read(&call.footprint);
+            }
             for &(ref file, added, removed) in &call.edits {
                 self.turn.record(Entry::Diff(Diff { path: shown(file), added, removed }));
                 self.turn.made(file);
             }
         }
         if call.kind == ToolKind::Execute && !call.reads && !call.denied {
+            self.knowledge.ran_a_command();
             self.turn.record(Entry::Command(CommandRun {
                 command: call.summary(),
                 exit_code: call.exit_code,
@@ -174,10 +206,17 @@ impl<'a> Calls<'a> {
 }
 
 impl Call {
+    fn is_edit(&self) -> bool {
+        matches!(self.kind, ToolKind::Edit | ToolKind::Delete | ToolKind::Move) || !self.edits.is_empty()
+    }
+
     fn learn(&mut self, update: ToolCallUpdate, runtime: AgentRuntime) {
         let fields = update.fields;
         self.kind = fields.kind.map_or(self.kind, kind);
         self.reads |= matches!(self.kind, ToolKind::Read | ToolKind::Search);
+        if let Some(replaces) = presets::replaces_text(runtime, &fields) {
+            self.footprint.replaces_text = replaces;
+        }
         let mut command = fields.raw_input.as_ref().and_then(summary::command);
         if let Some(title) = fields.title {
             // Gemini CLI sends no input. Another agent's title may be prose, which no rule must match.
@@ -189,10 +228,11 @@ impl Call {
             self.command = Some(kept(&command).to_owned());
         }
         for location in fields.locations.unwrap_or_default() {
+            self.footprint.add(&location.path, None);
             self.touch(&location.path);
         }
         let content = fields.content.unwrap_or_default();
-        self.learn_edits(&content);
+        self.learn_edits(&content, runtime);
         if self.kind == ToolKind::Execute {
             // Before a command runs, its content describes it.
             let started = fields.status.is_some_and(|status| status != ToolCallStatus::Pending);
@@ -217,10 +257,11 @@ impl Call {
         places.pop()
     }
 
-    fn learn_edits(&mut self, content: &[ToolCallContent]) {
+    fn learn_edits(&mut self, content: &[ToolCallContent], runtime: AgentRuntime) {
         let mut edits: Vec<(PathBuf, u32, u32)> = Vec::new();
         for item in content {
             let ToolCallContent::Diff(diff) = item else { continue };
+            self.footprint.add(&diff.path, Some(presets::is_hunk(runtime, diff.meta.as_ref())));
             let Some(file) = self.touch(&diff.path) else { continue };
             let (added, removed) =
                 summary::count(diff.old_text.as_deref().unwrap_or_default(), &diff.new_text);

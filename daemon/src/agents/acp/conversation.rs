@@ -10,21 +10,21 @@ use std::{
 use agent_client_protocol::{
     schema::ProtocolVersion,
     v1::schema::{
-        AgentCapabilities, Implementation, InitializeRequest, LoadSessionRequest, McpServer,
+        AgentCapabilities, Implementation, InitializeRequest, LoadSessionRequest, McpServer, McpServerStdio,
         NewSessionRequest, ResumeSessionRequest, SessionId,
     },
 };
-use berth_protocol::machine::WORKSPACE;
+use berth_protocol::{api::AgentRuntime, machine::WORKSPACE};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
-use super::{Trouble, peer::Peer};
-use crate::domain::Domain;
+use super::{Trouble, peer::Peer, presets::session_meta};
+use crate::{domain::Domain, reservations::mcp, tools};
 
 const MAX_ID_BYTES: u64 = 1024;
 
 /// The MCP servers that every agent is given.
 fn mcp_servers() -> Vec<McpServer> {
-    Vec::new()
+    vec![McpServer::Stdio(McpServerStdio::new(mcp::SERVER, tools::program()).args(vec!["mcp".into()]))]
 }
 
 /// The client's file and terminal methods are not offered: an agent does its own I/O, in its domain.
@@ -41,19 +41,27 @@ pub async fn greet(peer: &mut Peer) -> Result<AgentCapabilities, Trouble> {
 }
 
 /// False if the agent offers no way to.
-pub async fn resume(peer: &mut Peer, offers: &AgentCapabilities, id: &SessionId) -> Result<bool, Trouble> {
+pub async fn resume(
+    peer: &mut Peer,
+    runtime: AgentRuntime,
+    offers: &AgentCapabilities,
+    id: &SessionId,
+) -> Result<bool, Trouble> {
     if offers.session_capabilities.resume.is_some() {
-        peer.call(ResumeSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers())).await?;
+        let request = ResumeSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers());
+        peer.call(request.meta(session_meta(runtime))).await?;
     } else if offers.load_session {
-        peer.call(LoadSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers())).await?;
+        let request = LoadSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers());
+        peer.call(request.meta(session_meta(runtime))).await?;
     } else {
         return Ok(false);
     }
     Ok(true)
 }
 
-pub async fn begin(peer: &mut Peer) -> Result<SessionId, Trouble> {
-    Ok(peer.call(NewSessionRequest::new(WORKSPACE).mcp_servers(mcp_servers())).await?.session_id)
+pub async fn begin(peer: &mut Peer, runtime: AgentRuntime) -> Result<SessionId, Trouble> {
+    let request = NewSessionRequest::new(WORKSPACE).mcp_servers(mcp_servers());
+    Ok(peer.call(request.meta(session_meta(runtime))).await?.session_id)
 }
 
 /// The conversation's id is kept beside the agent's own record of it, so both last as long. The agent

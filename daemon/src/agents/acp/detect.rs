@@ -26,7 +26,10 @@ use serde::Deserialize;
 use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::presets::PRESETS;
-use crate::{domain::Domain, worker::Machine};
+use crate::{
+    domain::{Domain, Serves},
+    worker::Machine,
+};
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_VERSION_BYTES: usize = 64;
@@ -99,7 +102,7 @@ async fn ask(domain: &Domain, program: &Path, env: &BTreeMap<String, String>) ->
     let argv = [program.to_str()?.to_owned(), "--version".to_owned()];
     let mut command = domain.command(&argv, Path::new("/"), env).ok()?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = domain.spawn(command).ok()?;
+    let mut child = domain.spawn(command, Serves::NoRequest).ok()?;
     let mut said = String::new();
     child.stdout.take()?.take(1024).read_to_string(&mut said).await.ok()?;
     said.split_whitespace()

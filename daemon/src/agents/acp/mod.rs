@@ -3,7 +3,8 @@
 mod calls;
 mod conversation;
 pub mod detect;
-mod paths;
+mod edits;
+pub mod paths;
 mod peer;
 mod presets;
 mod prompt;
@@ -22,7 +23,7 @@ use tokio::time::timeout;
 
 use self::{calls::Calls, peer::Peer, presets::Launch, trouble::Trouble};
 use super::turn::Turn;
-use crate::domain::Domain;
+use crate::{domain::Domain, reservations::Arbiter, worker::Machine};
 
 /// For each answer that comes before the prompt.
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(120);
@@ -42,9 +43,12 @@ pub struct Session {
 
 impl Session {
     /// Soon after the turn is stopped, this returns with nothing of the agent running.
-    pub async fn prompt(&mut self, domain: &Domain, turn: &Turn) -> Ending {
-        let mut calls = Calls::new(turn);
-        let outcome = turn.stopped().run_until_cancelled(self.converse(domain, turn, &mut calls)).await;
+    pub async fn prompt(&mut self, machine: &Machine, domain: &Domain, turn: &Turn) -> Ending {
+        let mut calls = Calls::new(turn, &machine.witness);
+        let outcome = turn
+            .stopped()
+            .run_until_cancelled(self.converse(&machine.arbiter, domain, turn, &mut calls))
+            .await;
         calls.end();
         match outcome {
             Some(Ok(ending)) => ending,
@@ -67,6 +71,7 @@ impl Session {
 
     async fn converse(
         &mut self,
+        arbiter: &Arbiter,
         domain: &Domain,
         turn: &Turn,
         calls: &mut Calls<'_>,
@@ -106,7 +111,7 @@ impl Session {
             conversation::remember(domain, Some(&id));
         }
         self.conversation = Some(id.clone());
-        let ending = prompt::run(peer, &id, turn, calls).await;
+        let ending = prompt::run(peer, &id, arbiter, turn, calls).await;
         if fresh && ending.as_ref().is_err_and(Trouble::wants_login) {
             conversation::remember(domain, None);
         }
@@ -130,7 +135,7 @@ impl Session {
             offers => offers?,
         };
         if let Some(id) = earlier {
-            match within(patience, conversation::resume(peer, &offers, id)).await {
+            match within(patience, conversation::resume(peer, turn.job().runtime, &offers, id)).await {
                 Ok(true) => return Ok((id.clone(), false)),
                 Err(trouble) if trouble.wants_login() => return Err(trouble),
                 Ok(false) | Err(Trouble::Refused(_)) => {}
@@ -141,7 +146,7 @@ impl Session {
                 }
             }
         }
-        Ok((within(patience, conversation::begin(peer)).await?, true))
+        Ok((within(patience, conversation::begin(peer, turn.job().runtime)).await?, true))
     }
 
     /// An agent that merely answered with an error keeps its process. One that wants a login does not,

@@ -6,6 +6,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use berth_protocol::arbiter::{InvalidPath, normalize};
+
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
@@ -25,6 +27,11 @@ pub fn shown(workspace: &Path, path: &Path) -> String {
         Ok(inside) => inside.to_string_lossy().into_owned(),
         Err(_) => path.to_string_lossy().into_owned(),
     }
+}
+
+/// A place that [`resolve`] gave, as the arbiter spells it. One that is a directory counts as one.
+pub fn reservable(place: &Path, directory: bool) -> Result<String, InvalidPath> {
+    normalize(&format!("{}{}", place.display(), if directory || place.is_dir() { "/" } else { "" }))
 }
 
 fn walk(path: &Path, mut links: usize) -> PathBuf {

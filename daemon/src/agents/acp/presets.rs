@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use agent_client_protocol::v1::schema::{Meta, ToolCallUpdate, ToolCallUpdateFields};
 use berth_protocol::{api::AgentRuntime, work::Job};
 use serde_json::json;
+
+use crate::reservations::mcp;
 
 pub struct Preset {
     pub runtime: AgentRuntime,
@@ -59,6 +62,46 @@ pub fn command(job: &Job) -> Vec<String> {
     job.command.clone().unwrap_or_else(|| own.iter().map(|&word| word.to_owned()).collect())
 }
 
+/// Has Claude Code use the tools for reserving without asking.
+pub fn session_meta(runtime: AgentRuntime) -> Option<Meta> {
+    let tools = mcp::TOOLS.map(|tool| format!("mcp__{}__{tool}", mcp::SERVER));
+    let options = json!({ "options": { "allowedTools": tools } });
+    (runtime == AgentRuntime::ClaudeCode).then(|| Meta::from_iter([("claudeCode".to_owned(), options)]))
+}
+
+/// Whether Gemini CLI asks for one of those tools. It names the server itself, in a field that no model fills.
+pub fn is_for_reserving(runtime: AgentRuntime, call: &ToolCallUpdate) -> bool {
+    let Some(meta) = call.meta.as_ref().and_then(|meta| meta.get("gemini-cli")) else { return false };
+    runtime == AgentRuntime::Gemini
+        && meta["mcp"]["server_name"] == mcp::SERVER
+        && mcp::TOOLS.iter().any(|tool| meta["mcp"]["tool_name"] == *tool)
+}
+
+/// Whether the call is of a tool that replaces a piece of text in the file as it is by then, if this says.
+pub fn replaces_text(runtime: AgentRuntime, call: &ToolCallUpdateFields) -> Option<bool> {
+    match runtime {
+        AgentRuntime::ClaudeCode => {
+            Some(call.raw_input.as_ref()?["old_string"].as_str().is_some_and(|old| !old.is_empty()))
+        }
+        // It sends no input, and its diff is of whole files for either tool.
+        AgentRuntime::Gemini => call.title.as_ref().map(|title| {
+            title.contains(" => ") && !title.starts_with("Writing to ") && !title.starts_with("Create ")
+        }),
+        _ => None,
+    }
+}
+
+/// Whether a diff with this `_meta` is a hunk that is applied to the file as it is by then.
+pub fn is_hunk(runtime: AgentRuntime, meta: Option<&Meta>) -> bool {
+    runtime == AgentRuntime::Codex && meta.and_then(|meta| meta.get("kind")).is_some_and(|it| it == "update")
+}
+
+/// Whether an error in answer to a permission request stops the tool, and reaches the model with its message.
+/// Gemini CLI would tell it `[object Object]`.
+pub fn passes_errors_on(runtime: AgentRuntime) -> bool {
+    runtime == AgentRuntime::ClaudeCode
+}
+
 /// How an agent's process is started. A request that differs in this needs a new one.
 #[derive(PartialEq)]
 pub struct Launch {
@@ -104,6 +147,8 @@ impl Launch {
                 default("GEMINI_PTY_INFO", "child_process");
                 // It would start Node.js twice, to give it half of the host's memory.
                 default("GEMINI_CLI_NO_RELAUNCH", "1");
+                // It starts no MCP server in a directory that it does not trust.
+                default("GEMINI_CLI_TRUST_WORKSPACE", "true");
                 default("NO_BROWSER", "1");
             }
             _ => {}

@@ -1,31 +1,38 @@
 //! One prompt, from sending it to the agent's answer.
 
-use std::{fmt::Write, os::unix::ffi::OsStrExt, path::Path};
+use std::{fmt::Write, os::unix::ffi::OsStrExt, path::Path, time::Duration};
 
 use agent_client_protocol::{
     Error, JsonRpcMessage,
     v1::schema::{
-        ContentBlock, ContentChunk, PermissionOptionId, PermissionOptionKind, PromptRequest, PromptResponse,
-        RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse, ResourceLink,
-        SelectedPermissionOutcome, SessionId, SessionNotification, SessionUpdate, StopReason, TextContent,
-        ToolCallId,
+        ContentBlock, ContentChunk, Meta, PermissionOptionId, PermissionOptionKind, PromptRequest,
+        PromptResponse, RequestPermissionOutcome, RequestPermissionRequest, RequestPermissionResponse,
+        ResourceLink, SelectedPermissionOutcome, SessionId, SessionNotification, SessionUpdate, StopReason,
+        TextContent, ToolCallId,
     },
 };
 use berth_protocol::{
-    api::{Notice, Permission},
-    work::{Ending, Entry},
+    api::{Fault, Permission},
+    work::Ending,
 };
 use futures::{StreamExt, stream::FuturesUnordered};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{
     Trouble,
     calls::{Calls, MAX_ID_BYTES},
+    edits::{Footprint, notice},
     peer::{Incoming, Peer, read_answer},
+    presets,
 };
-use crate::agents::turn::Turn;
+use crate::{agents::turn::Turn, reservations::Arbiter};
 
 const MAX_WAITING_PERMISSIONS: usize = 32;
+/// Of edits that were not asked for and are being reserved. Further ones are not.
+const MAX_CLAIMS: usize = 32;
+/// How long they may hold up the end of the request.
+const CLAIM_LIMIT: Duration = Duration::from_secs(5);
 
 /// A permission request of the agent's, and its two answers that hold for this once only.
 struct Question {
@@ -35,9 +42,23 @@ struct Question {
     reject: Option<PermissionOptionId>,
 }
 
+enum Verdict {
+    Allowed,
+    /// An edit, whose files are now the agent's.
+    Reserved {
+        files: Footprint,
+        waited: bool,
+    },
+    /// By a rule or an admin.
+    Denied,
+    /// An edit that they allowed.
+    Refused(Fault),
+}
+
 pub async fn run(
     peer: &mut Peer,
     id: &SessionId,
+    arbiter: &Arbiter,
     turn: &Turn,
     calls: &mut Calls<'_>,
 ) -> Result<Ending, Trouble> {
@@ -46,27 +67,29 @@ pub async fn run(
     let request = PromptRequest::new(id.clone(), blocks);
     peer.request(&request);
 
-    let mut waiting = FuturesUnordered::new();
-    let (mut denied, mut message) = (false, None);
+    let (mut waiting, mut claims) = (FuturesUnordered::new(), FuturesUnordered::new());
+    let (mut denial, mut message) = (None, None);
     loop {
         let incoming = tokio::select! {
             biased;
-            Some((question, allowed)) = waiting.next() => {
-                answer(peer, calls, question, allowed);
-                denied |= !allowed;
+            Some((question, verdict)) = waiting.next() => {
+                denial = answer(peer, turn, calls, question, verdict).or(denial);
                 continue;
             }
+            Some(()) = claims.next() => continue,
             incoming = peer.next() => incoming?,
         };
         match incoming {
             Incoming::Answer(answer) => {
                 let answer: PromptResponse = read_answer(request.method(), answer)?;
-                return Ok(ending(answer.stop_reason, denied));
+                drop(waiting);
+                let _ = timeout(CLAIM_LIMIT, claims.count()).await;
+                return Ok(ending(answer.stop_reason, denial));
             }
             Incoming::Notification { method, params } if SessionNotification::matches_method(&method) => {
                 // One that cannot be read may be of a later version of the protocol.
                 let Ok(told) = serde_json::from_value::<SessionNotification>(params) else { continue };
-                match told.update {
+                let unasked = match told.update {
                     SessionUpdate::AgentMessageChunk(ContentChunk {
                         content: ContentBlock::Text(piece),
                         message_id,
@@ -76,10 +99,14 @@ pub async fn run(
                             turn.say("\n\n");
                         }
                         turn.say(&piece.text);
+                        None
                     }
                     SessionUpdate::ToolCall(call) => calls.update(call.into())?,
                     SessionUpdate::ToolCallUpdate(update) => calls.update(update)?,
-                    _ => {}
+                    _ => None,
+                };
+                if let Some(files) = unasked.filter(|_| claims.len() < MAX_CLAIMS) {
+                    claims.push(claim(arbiter, turn, files));
                 }
             }
             Incoming::Notification { .. } => {}
@@ -105,7 +132,13 @@ pub async fn run(
                 if ids.chain([question.id.to_string().len()]).any(|bytes| bytes > MAX_ID_BYTES) {
                     return Err(Trouble::Nonsense(format!("sent an id of more than {MAX_ID_BYTES} bytes")));
                 }
-                waiting.push(decide(turn, question, calls.permission(asked.tool_call)?));
+                let for_reserving = presets::is_for_reserving(turn.job().runtime, &asked.tool_call);
+                let (permission, edit) = calls.permission(asked.tool_call)?;
+                if for_reserving && edit.is_none() && question.allow.is_some() {
+                    answer(peer, turn, calls, question, Verdict::Allowed);
+                } else {
+                    waiting.push(decide(arbiter, turn, question, permission, edit));
+                }
             }
             Incoming::Request { id, .. } => peer.refuse(id, Error::method_not_found()),
         }
@@ -113,36 +146,88 @@ pub async fn run(
 }
 
 /// The agent waits for this before it acts, so here an edit's paths are known before it happens.
-async fn decide(turn: &Turn, question: Question, permission: Permission) -> (Question, bool) {
+async fn decide(
+    arbiter: &Arbiter,
+    turn: &Turn,
+    question: Question,
+    permission: Permission,
+    edit: Option<Footprint>,
+) -> (Question, Verdict) {
     if question.allow.is_none() {
         let detail = format!(
             "`{}` was denied: the agent offered no way to allow it only once, and would not have asked again.",
             permission.title
         );
-        turn.record(Entry::Notice(Notice { code: "permission_unanswerable".into(), detail }));
-        return (question, false);
+        notice(turn, "permission_unanswerable", detail);
+        return (question, Verdict::Denied);
     }
-    (question, turn.ask(permission).await)
-}
-
-fn answer(peer: &mut Peer, calls: &mut Calls, question: Question, allowed: bool) {
-    if !allowed {
-        calls.deny(&question.call);
-    }
-    let outcome = match if allowed { question.allow } else { question.reject } {
-        Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option)),
-        None => RequestPermissionOutcome::Cancelled,
+    let verdict = match (turn.ask(permission).await, edit) {
+        (false, _) => Verdict::Denied,
+        (true, None) => Verdict::Allowed,
+        (true, Some(files)) => match files.reserve(arbiter, turn, true).await {
+            Ok(waited) => Verdict::Reserved { files, waited },
+            Err(fault) => Verdict::Refused(fault),
+        },
     };
-    peer.answer(question.id, RequestPermissionResponse::new(outcome));
+    (question, verdict)
 }
 
-fn ending(reason: StopReason, denied: bool) -> Ending {
+/// An edit that was not asked for cannot be stopped, but others can be kept from its files.
+async fn claim(arbiter: &Arbiter, turn: &Turn, files: Footprint) {
+    if let Err(fault) = files.reserve(arbiter, turn, false).await {
+        notice(turn, "edit_unreserved", format!("The agent edits without asking, and unreserved. {fault}"));
+    }
+}
+
+/// Unless the answer is yes, gives why the request fails if the agent stops at it.
+fn answer(
+    peer: &mut Peer,
+    turn: &Turn,
+    calls: &mut Calls,
+    question: Question,
+    verdict: Verdict,
+) -> Option<Fault> {
+    let outcome = |option: Option<PermissionOptionId>| {
+        RequestPermissionResponse::new(option.map_or(RequestPermissionOutcome::Cancelled, |option| {
+            RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option))
+        }))
+    };
+    match verdict {
+        Verdict::Allowed => {
+            peer.answer(question.id, outcome(question.allow));
+            None
+        }
+        Verdict::Reserved { files, waited } => {
+            let verdict =
+                calls.knowledge.check(&files, waited).map_or_else(Verdict::Refused, |()| Verdict::Allowed);
+            answer(peer, turn, calls, question, verdict)
+        }
+        Verdict::Denied => {
+            calls.deny(&question.call);
+            peer.answer(question.id, outcome(question.reject));
+            let detail = "The agent stopped when it was denied a permission. Tell it in a new request what to do instead.";
+            Some(Fault::new("permission_denied", detail))
+        }
+        Verdict::Refused(fault) => {
+            calls.deny(&question.call);
+            let detail = format!("The edit was refused. {fault}");
+            notice(turn, "edit_refused", detail.clone());
+            // The protocol's own refusal has no place for a reason.
+            if presets::passes_errors_on(turn.job().runtime) {
+                peer.refuse(question.id, Error::new(Error::internal_error().code, &detail));
+            } else {
+                let meta = Meta::from_iter([("berth".to_owned(), json!(fault))]);
+                peer.answer(question.id, outcome(question.reject).meta(meta));
+            }
+            Some(Fault::new("edit_refused", detail))
+        }
+    }
+}
+
+fn ending(reason: StopReason, denial: Option<Fault>) -> Ending {
     match reason {
         // Codex does this, where others tell the model and go on.
-        StopReason::Cancelled if denied => Ending::failed(
-            "permission_denied",
-            "The agent stopped when it was denied a permission. Tell it in a new request what to do instead.",
-        ),
+        StopReason::Cancelled if let Some(fault) = denial => Ending::Failed { fault, exit_code: None },
         StopReason::Cancelled => {
             Ending::failed("agent_failed", "The agent gave the request up. Send it again.")
         }
