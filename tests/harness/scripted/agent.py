@@ -57,11 +57,12 @@ def mcp(method: str, params: Json) -> Json:
     command = [server["command"], *server["args"]]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={}) as child:
         assert child.stdin and child.stdout
-        for message in [
+        messages: list[Json] = [
             {"id": 1, "method": "initialize", "params": hello},
             {"method": "notifications/initialized"},
             {"id": 2, "method": method, "params": params},
-        ]:
+        ]
+        for message in messages:
             print(json.dumps({"jsonrpc": "2.0"} | message), file=child.stdin, flush=True)
             if "id" in message:
                 reply = json.loads(child.stdout.readline())
