@@ -92,16 +92,7 @@ pub struct Desk {
 impl Desk {
     pub fn new(desks: Arc<Desks>, project: ProjectId, bell: Arc<Bell>) -> Self {
         let (askers, followers, unclaimed) = Default::default();
-        Self {
-            desks,
-            project,
-            bell,
-            known: None,
-            askers,
-            followers,
-            shown: None,
-            unclaimed,
-        }
+        Self { desks, project, bell, known: None, askers, followers, shown: None, unclaimed }
     }
 
     /// Returns when it has had nothing to do for a while.
@@ -127,11 +118,7 @@ impl Desk {
                     self = Self::new(desks.clone(), self.project.clone(), bell.clone());
                 }
             }
-            let watched = self
-                .known
-                .as_ref()
-                .map(|known| known.version)
-                .filter(|_| self.is_busy());
+            let watched = self.known.as_ref().map(|known| known.version).filter(|_| self.is_busy());
             *bell.watched.lock().unwrap_or_else(PoisonError::into_inner) = watched;
             if watched.is_some() {
                 desks.watching.notify_one();
@@ -146,21 +133,14 @@ impl Desk {
     /// Says how soon the next one is due.
     async fn take_turn(&mut self, calls: Vec<Call>) -> anyhow::Result<Duration> {
         let desks = self.desks.clone();
-        let mut turn = desks
-            .store
-            .take_turn(&self.project, self.known.take())
-            .await?;
+        let mut turn = desks.store.take_turn(&self.project, self.known.take()).await?;
         let (ledger, now) = (&mut turn.ledger, turn.now);
 
         for _ in self.askers.extract_if(.., |asker| asker.reply.is_closed()) {
             METRICS.abandoned();
         }
         self.followers.retain(|follower| !follower.news.is_closed());
-        ledger.begin(
-            &desks.replica,
-            |id| self.askers.iter().any(|asker| asker.want.id == *id),
-            now,
-        );
+        ledger.begin(&desks.replica, |id| self.askers.iter().any(|asker| asker.want.id == *id), now);
         for id in self.unclaimed.drain(..) {
             ledger.take_back(&id);
         }
@@ -181,8 +161,7 @@ impl Desk {
         for (asker, outcome) in answered {
             METRICS.decided(&outcome);
             if let Err(Ok(grant)) = asker.reply.send(outcome) {
-                self.unclaimed
-                    .extend(grant.is_new.then_some(grant.reservation.id));
+                self.unclaimed.extend(grant.is_new.then_some(grant.reservation.id));
             }
         }
         self.tell_followers(&stored, now);
@@ -195,23 +174,14 @@ impl Desk {
     fn decide(&mut self, ledger: &mut Ledger, now: Timestamp) -> Vec<(Asker, Outcome)> {
         let replica = &self.desks.replica;
         let mut outcomes = Vec::new();
-        for Asker {
-            caller,
-            want,
-            wait,
-            until,
-            ..
-        } in &mut self.askers
-        {
+        for Asker { caller, want, wait, until, .. } in &mut self.askers {
             let outcome = match (ledger.admit(caller, Role::Member, now), *until) {
                 (Err(denial), _) => {
                     ledger.leave(&want.id);
                     Some(Err(denial))
                 }
                 (Ok(()), Some(until)) => ledger.stay(want, replica, until, now),
-                (Ok(()), None) => {
-                    ledger.join(want, replica, *until.insert(clock::after(now, *wait)), now)
-                }
+                (Ok(()), None) => ledger.join(want, replica, *until.insert(clock::after(now, *wait)), now),
             };
             outcomes.extend(outcome.map(|outcome| (want.id.clone(), outcome)));
         }
@@ -234,19 +204,15 @@ impl Desk {
     }
 
     fn seat(&mut self, follower: Follower) {
-        let own = self
-            .followers
-            .iter()
-            .filter(|other| who(&other.caller.holder) == who(&follower.caller.holder));
+        let own =
+            self.followers.iter().filter(|other| who(&other.caller.holder) == who(&follower.caller.holder));
         if own.count() < STREAMS_OF_A_HOLDER && self.followers.len() < STREAMS_OF_A_PROJECT {
             return self.followers.push(follower);
         }
         let detail = format!(
             "A holder may have {STREAMS_OF_A_HOLDER} streams, and a project {STREAMS_OF_A_PROJECT}. Close one."
         );
-        follower
-            .news
-            .send_replace(Some(Err(Denial::over_limit("too_many_streams", detail))));
+        follower.news.send_replace(Some(Err(Denial::over_limit("too_many_streams", detail))));
     }
 
     fn tell_followers(&mut self, Stored { version, ledger }: &Stored, now: Timestamp) {
@@ -267,11 +233,8 @@ impl Desk {
             Some((known, snapshot, event)) if known == *version => (snapshot, event),
             shown => {
                 let snapshot = ledger.snapshot();
-                let same = shown
-                    .filter(|(_, before, _)| *before == snapshot)
-                    .map(|(_, _, event)| event);
-                let event =
-                    same.unwrap_or_else(|| Arc::new(stream::frame("reservations", &snapshot)));
+                let same = shown.filter(|(_, before, _)| *before == snapshot).map(|(_, _, event)| event);
+                let event = same.unwrap_or_else(|| Arc::new(stream::frame("reservations", &snapshot)));
                 (snapshot, event)
             }
         };
@@ -289,16 +252,8 @@ impl Desk {
         }
         let askers = self.askers.iter().map(|asker| &asker.caller);
         let callers = askers.chain(self.followers.iter().map(|follower| &follower.caller));
-        let times = callers
-            .map(|caller| caller.expires_at)
-            .chain(ledger.next_change(&self.desks.replica));
-        let longest = if self.askers.is_empty() {
-            LINGER
-        } else {
-            HEARTBEAT
-        };
-        times
-            .map(|time| clock::between(now, time))
-            .fold(longest, Duration::min)
+        let times = callers.map(|caller| caller.expires_at).chain(ledger.next_change(&self.desks.replica));
+        let longest = if self.askers.is_empty() { LINGER } else { HEARTBEAT };
+        times.map(|time| clock::between(now, time)).fold(longest, Duration::min)
     }
 }

@@ -93,25 +93,15 @@ impl Desks {
         want: Want,
         wait: Duration,
     ) -> Result<Reservation, Denial> {
-        let _room = (!wait.is_zero())
-            .then(|| room(&self.waits, "waits"))
-            .transpose()?;
+        let _room = (!wait.is_zero()).then(|| room(&self.waits, "waits")).transpose()?;
         // Declared first and so dropped last: the desk must find the answer's channel closed.
         let mut visit = Visit(None);
         let (project, (reply, answer)) = (caller.project.clone(), oneshot::channel());
-        let asker = Asker {
-            caller,
-            want,
-            wait,
-            until: None,
-            reply,
-        };
+        let asker = Asker { caller, want, wait, until: None, reply };
         visit.0 = Some(self.send(&project, Call::Reserve(Box::new(asker))));
         let outcome = answer.await;
         visit.0 = None;
-        Ok(outcome
-            .map_err(|_| Denial::store_unavailable())??
-            .reservation)
+        Ok(outcome.map_err(|_| Denial::store_unavailable())??.reservation)
     }
 
     /// Snapshots, of which a slow reader gets only the latest, and at last an error.
@@ -121,35 +111,18 @@ impl Desks {
     ) -> Result<impl Stream<Item = Event> + use<>, Denial> {
         let room = room(&self.streams, "streams")?;
         let (project, (sender, mut news)) = (caller.project.clone(), watch::channel(None));
-        let visit = Visit(Some(self.send(
-            &project,
-            Call::Follow(Follower {
-                caller,
-                news: sender,
-            }),
-        )));
+        let visit = Visit(Some(self.send(&project, Call::Follow(Follower { caller, news: sender }))));
         let _ = news.changed().await;
-        news.borrow()
-            .clone()
-            .unwrap_or_else(|| Err(Denial::store_unavailable()))?;
+        news.borrow().clone().unwrap_or_else(|| Err(Denial::store_unavailable()))?;
         news.mark_changed();
-        Ok(futures::stream::unfold(
-            Some((news, visit, room)),
-            |state| async move {
-                let (mut news, visit, room) = state?;
-                let latest = news
-                    .changed()
-                    .await
-                    .ok()
-                    .and_then(|()| news.borrow_and_update().clone());
-                Some(
-                    match latest.unwrap_or_else(|| Err(Denial::store_unavailable())) {
-                        Ok(event) => (Event::clone(&event), Some((news, visit, room))),
-                        Err(denial) => (stream::frame("error", &denial.problem), None),
-                    },
-                )
-            },
-        ))
+        Ok(futures::stream::unfold(Some((news, visit, room)), |state| async move {
+            let (mut news, visit, room) = state?;
+            let latest = news.changed().await.ok().and_then(|()| news.borrow_and_update().clone());
+            Some(match latest.unwrap_or_else(|| Err(Denial::store_unavailable())) {
+                Ok(event) => (Event::clone(&event), Some((news, visit, room))),
+                Err(denial) => (stream::frame("error", &denial.problem), None),
+            })
+        }))
     }
 
     pub fn open_streams(&self) -> usize {
@@ -183,12 +156,8 @@ impl Desks {
 
     fn watched(&self) -> Vec<(ProjectId, Arc<Bell>)> {
         let open = self.open();
-        let watched = open
-            .iter()
-            .filter(|(_, door)| door.bell.watched().is_some());
-        watched
-            .map(|(project, door)| (project.clone(), door.bell.clone()))
-            .collect()
+        let watched = open.iter().filter(|(_, door)| door.bell.watched().is_some());
+        watched.map(|(project, door)| (project.clone(), door.bell.clone())).collect()
     }
 
     /// Never returns. One query covers all desks, and there is none while nobody waits or follows.
@@ -200,16 +169,11 @@ impl Desks {
                 self.watching.notified().await;
                 continue;
             }
-            let projects: Vec<_> = watched
-                .iter()
-                .map(|(project, _)| project.as_str())
-                .collect();
+            let projects: Vec<_> = watched.iter().map(|(project, _)| project.as_str()).collect();
             // After a failure every desk tries for itself, and tells its callers if it fails too.
             let versions = in_time(self.store.versions(&projects)).await.ok();
             for (project, bell) in &watched {
-                let version = versions
-                    .as_ref()
-                    .map(|all| all.get(project.as_str()).copied().unwrap_or(0));
+                let version = versions.as_ref().map(|all| all.get(project.as_str()).copied().unwrap_or(0));
                 if version != bell.watched() {
                     bell.rung.notify_one();
                 }
@@ -220,8 +184,7 @@ impl Desks {
 
 fn room(places: &Arc<Semaphore>, things: &str) -> Result<OwnedSemaphorePermit, Denial> {
     places.clone().try_acquire_owned().map_err(|_| {
-        let detail =
-            format!("This replica has its limit of {MOST_CONNECTIONS} {things}. Try again.");
+        let detail = format!("This replica has its limit of {MOST_CONNECTIONS} {things}. Try again.");
         Denial::over_limit(&format!("too_many_{things}"), detail)
     })
 }

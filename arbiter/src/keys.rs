@@ -43,20 +43,10 @@ impl Keys {
                     // The host may have no CA certificates.
                     http = http.tls_certs_only([]);
                 }
-                (
-                    Vec::new(),
-                    Some((
-                        http.redirect(reqwest::redirect::Policy::none()).build()?,
-                        url,
-                    )),
-                )
+                (Vec::new(), Some((http.redirect(reqwest::redirect::Policy::none()).build()?, url)))
             }
         };
-        Ok(Arc::new(Self {
-            known: RwLock::new(known),
-            remote,
-            fetched: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { known: RwLock::new(known), remote, fetched: Mutex::default() }))
     }
 
     /// The claims of a token that the orchestrator signed. They may have expired.
@@ -72,27 +62,16 @@ impl Keys {
         if known.is_empty() {
             let detail = "The arbiter has not been able to fetch the orchestrator's public key. \
                           Try again; its log has the cause.";
-            return Err(Refusal::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "keys_unavailable",
-                detail,
-            ));
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "keys_unavailable", detail));
         }
-        (known != tried)
-            .then(|| check(&known))
-            .flatten()
-            .ok_or_else(|| {
-                let detail =
-                    "The token is not one that the orchestrator signed. Send a project token.";
-                Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
-            })
+        (known != tried).then(|| check(&known)).flatten().ok_or_else(|| {
+            let detail = "The token is not one that the orchestrator signed. Send a project token.";
+            Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+        })
     }
 
     fn known(&self) -> Vec<PublicKey> {
-        self.known
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        self.known.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     async fn refresh(self: Arc<Self>) {
@@ -105,10 +84,7 @@ impl Keys {
         }
         match fetch(http, url).await {
             Ok(keys) => *self.known.write().unwrap_or_else(PoisonError::into_inner) = keys,
-            Err(error) => tracing::warn!(
-                error = format!("{error:#}"),
-                "cannot fetch BERTH_ARBITER_KEYS_URL"
-            ),
+            Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot fetch BERTH_ARBITER_KEYS_URL"),
         }
         *fetched = Some(Instant::now());
     }
@@ -116,26 +92,13 @@ impl Keys {
 
 async fn fetch(http: &reqwest::Client, url: &Url) -> anyhow::Result<Vec<PublicKey>> {
     let mut response = http.get(url.clone()).send().await?;
-    ensure!(
-        response.status() == StatusCode::OK,
-        "it answers {}",
-        response.status()
-    );
+    ensure!(response.status() == StatusCode::OK, "it answers {}", response.status());
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
-        ensure!(
-            body.len() <= LARGEST_SET,
-            "it is over the limit of {} KiB",
-            LARGEST_SET >> 10
-        );
+        ensure!(body.len() <= LARGEST_SET, "it is over the limit of {} KiB", LARGEST_SET >> 10);
     }
-    let keys = serde_json::from_slice::<KeySet>(&body)
-        .context("it is not a JSON Web Key Set")?
-        .keys();
-    ensure!(
-        (1..=MOST_KEYS).contains(&keys.len()),
-        "it must hold 1 to {MOST_KEYS} Ed25519 keys"
-    );
+    let keys = serde_json::from_slice::<KeySet>(&body).context("it is not a JSON Web Key Set")?.keys();
+    ensure!((1..=MOST_KEYS).contains(&keys.len()), "it must hold 1 to {MOST_KEYS} Ed25519 keys");
     Ok(keys)
 }

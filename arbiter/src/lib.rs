@@ -39,10 +39,7 @@ pub fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     let settings = settings::Settings::read()?;
     berth_service::log::start(&settings.log, settings.log_format);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(THREADS)
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
     let outcome = runtime.block_on(server::serve(settings));
     runtime.shutdown_background();
     outcome

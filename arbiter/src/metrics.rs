@@ -3,9 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use axum::http::Method;
-use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
-};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 use crate::ledger::{Grant, Outcome};
 
@@ -14,15 +12,8 @@ pub static METRICS: LazyLock<Metrics> =
 
 const BUCKETS: &[f64] = &[0.005, 0.025, 0.1, 0.25, 1., 2.5, 10., 60., 600.];
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-const RESULTS: &[&str] = &[
-    "granted",
-    "repeated",
-    "conflict",
-    "deadlock",
-    "over_limit",
-    "refused",
-    "abandoned",
-];
+const RESULTS: &[&str] =
+    &["granted", "repeated", "conflict", "deadlock", "over_limit", "refused", "abandoned"];
 
 pub struct Metrics {
     registry: Registry,
@@ -33,30 +24,19 @@ pub struct Metrics {
 
 impl Metrics {
     fn new() -> prometheus::Result<Self> {
-        let decisions = Opts::new(
-            "berth_arbiter_decisions_total",
-            "Calls to reserve, by how they ended.",
-        );
+        let decisions = Opts::new("berth_arbiter_decisions_total", "Calls to reserve, by how they ended.");
         let requests = Opts::new("berth_arbiter_http_requests_total", "API requests.");
-        let times = HistogramOpts::new(
-            "berth_arbiter_http_request_duration_seconds",
-            "Until an answer begins.",
-        );
+        let times =
+            HistogramOpts::new("berth_arbiter_http_request_duration_seconds", "Until an answer begins.");
         let metrics = Self {
             registry: Registry::new(),
             decisions: IntCounterVec::new(decisions, &["result"])?,
             requests: IntCounterVec::new(requests, &["method", "route", "status"])?,
             request_times: HistogramVec::new(times.buckets(BUCKETS.into()), &["route"])?,
         };
-        metrics
-            .registry
-            .register(Box::new(metrics.decisions.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.requests.clone()))?;
-        metrics
-            .registry
-            .register(Box::new(metrics.request_times.clone()))?;
+        metrics.registry.register(Box::new(metrics.decisions.clone()))?;
+        metrics.registry.register(Box::new(metrics.requests.clone()))?;
+        metrics.registry.register(Box::new(metrics.request_times.clone()))?;
         // `rate` misses the first step of a series that did not exist before.
         for &result in RESULTS {
             metrics.decisions.with_label_values(&[result]);
@@ -84,17 +64,10 @@ impl Metrics {
 
     /// `route` is the router's pattern, never the URL.
     pub fn answered(&self, method: &Method, route: Option<&str>, status: u16, time: Duration) {
-        let method = METHODS
-            .iter()
-            .find(|&&known| known == method.as_str())
-            .unwrap_or(&"other");
+        let method = METHODS.iter().find(|&&known| known == method.as_str()).unwrap_or(&"other");
         let route = route.unwrap_or("unmatched");
-        self.requests
-            .with_label_values(&[*method, route, &status.to_string()])
-            .inc();
-        self.request_times
-            .with_label_values(&[route])
-            .observe(time.as_secs_f64());
+        self.requests.with_label_values(&[*method, route, &status.to_string()]).inc();
+        self.request_times.with_label_values(&[route]).observe(time.as_secs_f64());
     }
 
     /// Without a census its gauges are left out: a zero would say that all is well.
@@ -107,29 +80,11 @@ impl Metrics {
         };
         let build = Opts::new("berth_arbiter_build_info", "Always 1.");
         gauge(build.const_label("version", env!("CARGO_PKG_VERSION")), 1)?;
-        gauge(
-            Opts::new("berth_arbiter_store_up", "1 if the database answered."),
-            census.is_some().into(),
-        )?;
-        gauge(
-            Opts::new("berth_arbiter_streams", "Streams on this replica."),
-            streams as i64,
-        )?;
+        gauge(Opts::new("berth_arbiter_store_up", "1 if the database answered."), census.is_some().into())?;
+        gauge(Opts::new("berth_arbiter_streams", "Streams on this replica."), streams as i64)?;
         if let Some((reservations, waiters)) = census {
-            gauge(
-                Opts::new(
-                    "berth_arbiter_reservations",
-                    "Reservations, over all replicas.",
-                ),
-                reservations,
-            )?;
-            gauge(
-                Opts::new(
-                    "berth_arbiter_waiters",
-                    "Calls in a queue, over all replicas.",
-                ),
-                waiters,
-            )?;
+            gauge(Opts::new("berth_arbiter_reservations", "Reservations, over all replicas."), reservations)?;
+            gauge(Opts::new("berth_arbiter_waiters", "Calls in a queue, over all replicas."), waiters)?;
         }
         TextEncoder::new().encode_to_string(&[gauges.gather(), self.registry.gather()].concat())
     }

@@ -31,10 +31,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(5);
 
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stopping = CancellationToken::new();
     let stop = stopping.clone();
     tokio::spawn(async move {
@@ -44,9 +41,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         }
     });
     let listener = match settings.supervised {
-        true => {
-            inherit().context("--supervised is for `berth serve`, which hands over two sockets")?
-        }
+        true => inherit().context("--supervised is for `berth serve`, which hands over two sockets")?,
         false => bind(settings.listen, LISTEN).await?,
     };
     let metrics_listener = match settings.metrics_listen {
@@ -54,10 +49,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         None => None,
     };
     let keys = Keys::new(settings.keys)?;
-    let Some(store) = stopping
-        .run_until_cancelled(Store::open(&settings.database))
-        .await
-    else {
+    let Some(store) = stopping.run_until_cancelled(Store::open(&settings.database)).await else {
         return Ok(());
     };
     let store = store?;
@@ -66,24 +58,16 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let api = Arc::new(Api::new(store.clone(), desks, keys, stopping.clone()));
 
     let url = format!("http://{}", listener.local_addr()?);
-    let metrics = metrics_listener
-        .as_ref()
-        .map(TcpListener::local_addr)
-        .transpose()?;
+    let metrics = metrics_listener.as_ref().map(TcpListener::local_addr).transpose()?;
     let router = api::router(api.clone(), &settings.cors_origins, metrics.is_none());
     if let Some(listener) = metrics_listener {
         tokio::spawn(axum::serve(listener, api::metrics_router(api)).into_future());
     }
     // Without it, each small event of a stream would wait for the one before to be acknowledged.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let http =
-        axum::serve(listener, router).with_graceful_shutdown(stopping.clone().cancelled_owned());
+    let http = axum::serve(listener, router).with_graceful_shutdown(stopping.clone().cancelled_owned());
     let http = tokio::spawn(http.into_future());
-    tracing::info!(
-        url,
-        metrics = metrics.map(|address| address.to_string()),
-        "the arbiter is listening"
-    );
+    tracing::info!(url, metrics = metrics.map(|address| address.to_string()), "the arbiter is listening");
 
     stopping.cancelled().await;
     let _ = timeout(GRACE, async {
@@ -95,11 +79,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
 }
 
 async fn bind(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
-    let advice = || {
-        format!(
-            "cannot listen on {address}; stop what uses it, or set {setting} to another address"
-        )
-    };
+    let advice =
+        || format!("cannot listen on {address}; stop what uses it, or set {setting} to another address");
     TcpListener::bind(address).await.with_context(advice)
 }
 
@@ -110,11 +91,9 @@ fn inherit() -> io::Result<TcpListener> {
     listener.local_addr()?;
     lifeline.local_addr()?;
     listener.set_nonblocking(true)?;
-    thread::Builder::new()
-        .name("lifeline".into())
-        .spawn(move || {
-            let _ = io::copy(&mut lifeline, &mut io::sink());
-            process::exit(0)
-        })?;
+    thread::Builder::new().name("lifeline".into()).spawn(move || {
+        let _ = io::copy(&mut lifeline, &mut io::sink());
+        process::exit(0)
+    })?;
     TcpListener::from_std(listener)
 }

@@ -97,8 +97,7 @@ impl Settings {
             listen: read(LISTEN, flags.listen, parse::address)?.unwrap_or(usual),
             metrics_listen: read(METRICS_LISTEN, flags.metrics_listen, parse::address)?,
             keys,
-            cors_origins: read(CORS_ORIGINS, flags.cors_origins, cors::origins)?
-                .unwrap_or_default(),
+            cors_origins: read(CORS_ORIGINS, flags.cors_origins, cors::origins)?.unwrap_or_default(),
             log: read(LOG, flags.log, parse::log_filter)?.unwrap_or_else(|| "info".to_owned()),
             log_format: read(LOG_FORMAT, flags.log_format, log_format)?,
             supervised: flags.supervised,
@@ -116,9 +115,7 @@ fn read<T>(
     text: Option<String>,
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> anyhow::Result<Option<T>> {
-    given(text)
-        .map(|text| parse(text.trim()).map_err(|advice| anyhow!("{name}: {advice}")))
-        .transpose()
+    given(text).map(|text| parse(text.trim()).map_err(|advice| anyhow!("{name}: {advice}"))).transpose()
 }
 
 fn log_format(text: &str) -> Result<LogFormat, String> {
@@ -130,9 +127,7 @@ fn log_format(text: &str) -> Result<LogFormat, String> {
 }
 
 fn database(file: Option<String>, data_dir: Option<String>) -> anyhow::Result<Database> {
-    let url = env::var_os(DATABASE_URL)
-        .map(|url| url.into_string())
-        .transpose();
+    let url = env::var_os(DATABASE_URL).map(|url| url.into_string()).transpose();
     let url = url.map_err(|_| anyhow!("{DATABASE_URL} is not UTF-8"))?;
     let (name, url) = match (given(url), file) {
         (Some(_), Some(_)) => bail!("set only one of {DATABASE_URL} and {DATABASE_URL_FILE}"),
@@ -146,9 +141,7 @@ fn database(file: Option<String>, data_dir: Option<String>) -> anyhow::Result<Da
             (DATABASE_URL_FILE, url)
         }
         (None, None) => {
-            return Ok(Database::Sqlite(
-                make_data_dir(data_dir)?.join("arbiter.db"),
-            ));
+            return Ok(Database::Sqlite(make_data_dir(data_dir)?.join("arbiter.db")));
         }
     };
     parse::database(url.trim()).map_err(|advice| anyhow!("{name}: {advice}"))
@@ -157,19 +150,12 @@ fn database(file: Option<String>, data_dir: Option<String>) -> anyhow::Result<Da
 fn make_data_dir(given: Option<String>) -> anyhow::Result<PathBuf> {
     let path = match given {
         Some(path) => PathBuf::from(path),
-        None => (env::var_os("XDG_DATA_HOME")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute()))
-        .or_else(|| Some(env::home_dir()?.join(".local/share")))
-        .context("there is no home directory to keep the database in; set BERTH_DATA_DIR")?
-        .join("berth"),
+        None => (env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute()))
+            .or_else(|| Some(env::home_dir()?.join(".local/share")))
+            .context("there is no home directory to keep the database in; set BERTH_DATA_DIR")?
+            .join("berth"),
     };
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-    made.with_context(|| {
-        format!(
-            "cannot make {}; set BERTH_DATA_DIR or {DATABASE_URL}",
-            path.display()
-        )
-    })?;
+    made.with_context(|| format!("cannot make {}; set BERTH_DATA_DIR or {DATABASE_URL}", path.display()))?;
     Ok(std::path::absolute(path)?)
 }

@@ -60,57 +60,34 @@ pub struct Turn {
 
 /// A query that is under way has no deadline of its own.
 pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::time::timeout(ANSWER_LIMIT, work)
-        .await
-        .context("the database does not answer")?
+    tokio::time::timeout(ANSWER_LIMIT, work).await.context("the database does not answer")?
 }
 
 impl Store {
     pub async fn open(database: &Database) -> anyhow::Result<Self> {
         let pool = database::open(database, DATABASE_URL).await?;
         database::migrate(&pool, "arbiter_migrations", MIGRATIONS).await?;
-        Ok(Self {
-            pool,
-            is_shared: matches!(database, Database::Postgres(_)),
-        })
+        Ok(Self { pool, is_shared: matches!(database, Database::Postgres(_)) })
     }
 
     /// Only what has changed since `known` is read.
-    pub async fn take_turn(
-        &self,
-        project: &ProjectId,
-        known: Option<Stored>,
-    ) -> anyhow::Result<Turn> {
-        let (begin, clock_column) = if self.is_shared {
-            (BEGIN_ON_POSTGRES, POSTGRES_CLOCK)
-        } else {
-            ("BEGIN IMMEDIATE", "0")
-        };
+    pub async fn take_turn(&self, project: &ProjectId, known: Option<Stored>) -> anyhow::Result<Turn> {
+        let (begin, clock_column) =
+            if self.is_shared { (BEGIN_ON_POSTGRES, POSTGRES_CLOCK) } else { ("BEGIN IMMEDIATE", "0") };
         let mut transaction = self.pool.begin_with(begin).await?;
-        let lock =
-            sqlx::query_as(AssertSqlSafe(format!("{LOCK}, {clock_column}"))).bind(project.as_str());
+        let lock = sqlx::query_as(AssertSqlSafe(format!("{LOCK}, {clock_column}"))).bind(project.as_str());
         let (fence, version, time): (i64, i64, i64) = lock.fetch_one(&mut *transaction).await?;
-        let now = if self.is_shared {
-            Timestamp::from_millisecond(time)?
-        } else {
-            clock::now()
-        };
+        let now = if self.is_shared { Timestamp::from_millisecond(time)? } else { clock::now() };
 
         let known = known.filter(|known| known.version <= version);
-        let mut before = known.unwrap_or_else(|| Stored {
-            version: 0,
-            ledger: Ledger::new(project.clone()),
-        });
+        let mut before = known.unwrap_or_else(|| Stored { version: 0, ledger: Ledger::new(project.clone()) });
         if before.version != version {
             let select = sqlx::query_as(
                 "SELECT kind, id, CASE WHEN version > $2 THEN body ELSE '' END FROM arbiter_entries
                  WHERE project_id = $1",
             );
-            let rows: Vec<(String, String, String)> = select
-                .bind(project.as_str())
-                .bind(before.version)
-                .fetch_all(&mut *transaction)
-                .await?;
+            let rows: Vec<(String, String, String)> =
+                select.bind(project.as_str()).bind(before.version).fetch_all(&mut *transaction).await?;
             let ledger = &mut before.ledger;
             read(&mut ledger.held, RESERVATION, &rows)?;
             read(&mut ledger.queue, WAITER, &rows)?;
@@ -118,12 +95,7 @@ impl Store {
             read(&mut ledger.replicas, REPLICA, &rows)?;
             (ledger.fence, before.version) = (fence.try_into()?, version);
         }
-        Ok(Turn {
-            ledger: before.ledger.clone(),
-            now,
-            before,
-            transaction,
-        })
+        Ok(Turn { ledger: before.ledger.clone(), now, before, transaction })
     }
 
     /// Only for a shared store. A project that has never changed is left out.
@@ -131,10 +103,7 @@ impl Store {
         let select = sqlx::query_as(
             "SELECT id, version FROM arbiter_projects WHERE id = ANY (string_to_array($1, ','))",
         );
-        let rows: Vec<(String, i64)> = select
-            .bind(projects.join(","))
-            .fetch_all(&self.pool)
-            .await?;
+        let rows: Vec<(String, i64)> = select.bind(projects.join(",")).fetch_all(&self.pool).await?;
         Ok(rows.into_iter().collect())
     }
 
@@ -145,10 +114,7 @@ impl Store {
                     (SELECT count(*) FROM arbiter_entries WHERE kind = 'waiter' AND expires_at > $1 AND project_id IN
                         (SELECT project_id FROM arbiter_entries WHERE kind = 'replica' AND expires_at > $1))",
         );
-        Ok(select
-            .bind(clock::now().as_millisecond())
-            .fetch_one(&self.pool)
-            .await?)
+        Ok(select.bind(clock::now().as_millisecond()).fetch_one(&self.pool).await?)
     }
 
     pub async fn ping(&self) -> anyhow::Result<()> {
@@ -167,10 +133,7 @@ impl Store {
             };
             let age = TIDY_INTERVAL.as_millis();
             let delete = format!("DELETE FROM arbiter_entries WHERE expires_at < {now} - {age}");
-            if let Err(error) = sqlx::raw_sql(AssertSqlSafe(delete))
-                .execute(&self.pool)
-                .await
-            {
+            if let Err(error) = sqlx::raw_sql(AssertSqlSafe(delete)).execute(&self.pool).await {
                 tracing::warn!(%error, "what has expired will be dropped later");
             }
         }
@@ -184,12 +147,7 @@ impl Store {
 impl Turn {
     /// Stores what has changed in the ledger, and lets go of the lock.
     pub async fn finish(self) -> anyhow::Result<Stored> {
-        let Self {
-            ledger,
-            now,
-            before,
-            mut transaction,
-        } = self;
+        let Self { ledger, now, before, mut transaction } = self;
         let (old, mut changes) = (&before.ledger, Changes::default());
         changes.note(RESERVATION, &old.held, &ledger.held, |held| held.expires_at)?;
         changes.note(WAITER, &old.queue, &ledger.queue, |waiting| waiting.until)?;
@@ -203,8 +161,7 @@ impl Turn {
         // With the time in it, a database that was set back to a backup does not use a version twice.
         let version = (before.version + 1).max(now.as_millisecond());
         let project = ledger.project.as_str();
-        let update =
-            sqlx::query("UPDATE arbiter_projects SET fence = $2, version = $3 WHERE id = $1");
+        let update = sqlx::query("UPDATE arbiter_projects SET fence = $2, version = $3 WHERE id = $1");
         update
             .bind(project)
             .bind(i64::try_from(ledger.fence)?)
@@ -226,8 +183,7 @@ impl Turn {
             }
         }
         for rows in changes.written.chunks(ROWS_AT_ONCE) {
-            let values =
-                |at: usize| format!("($1, $2, ${}, ${}, ${}, ${})", at, at + 1, at + 2, at + 3);
+            let values = |at: usize| format!("($1, $2, ${}, ${}, ${}, ${})", at, at + 1, at + 2, at + 3);
             let values: Vec<_> = (0..rows.len()).map(|row| values(row * 4 + 3)).collect();
             let text = format!(
                 "INSERT INTO arbiter_entries (project_id, version, kind, id, expires_at, body) VALUES {}
@@ -237,11 +193,7 @@ impl Turn {
             );
             let mut insert = sqlx::query(AssertSqlSafe(text)).bind(project).bind(version);
             for (kind, id, expires_at, body) in rows {
-                insert = insert
-                    .bind(*kind)
-                    .bind(id.as_str())
-                    .bind(*expires_at)
-                    .bind(body.as_str());
+                insert = insert.bind(*kind).bind(id.as_str()).bind(*expires_at).bind(body.as_str());
             }
             insert.execute(&mut *transaction).await?;
         }
@@ -261,9 +213,9 @@ fn read<T: DeserializeOwned>(
         let entry = match (body.as_str(), old.remove(id.as_str())) {
             ("", Some(entry)) => entry,
             ("", None) => bail!("the database has been set back to an earlier state"),
-            (body, _) => Arc::new(
-                serde_json::from_str(body).with_context(|| format!("cannot read {kind} {id}"))?,
-            ),
+            (body, _) => {
+                Arc::new(serde_json::from_str(body).with_context(|| format!("cannot read {kind} {id}"))?)
+            }
         };
         table.insert(id.as_str().into(), entry);
     }
@@ -286,19 +238,14 @@ impl Changes {
         new: &Table<T>,
         expiry: fn(&T) -> Timestamp,
     ) -> anyhow::Result<()> {
-        let gone: Vec<_> = old
-            .keys()
-            .filter(|id| !new.contains_key(*id))
-            .map(|id| id.to_string())
-            .collect();
+        let gone: Vec<_> = old.keys().filter(|id| !new.contains_key(*id)).map(|id| id.to_string()).collect();
         if !gone.is_empty() {
             self.gone.push((kind, gone));
         }
         for (id, entry) in new {
             if !old.get(id).is_some_and(|old| Arc::ptr_eq(old, entry)) {
                 let body = serde_json::to_string(&**entry)?;
-                self.written
-                    .push((kind, id.to_string(), expiry(entry).as_millisecond(), body));
+                self.written.push((kind, id.to_string(), expiry(entry).as_millisecond(), body));
             }
         }
         Ok(())

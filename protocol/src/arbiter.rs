@@ -28,8 +28,9 @@ pub const AUDIENCE: &str = "berth-arbiter";
 pub const UPKEEP_ROUTE: &str = "/internal/upkeep";
 /// Of each list in an [`Upkeep`].
 pub const MAX_UPKEEP: usize = 500;
-/// A lease that is renewed keeps its reservations for at least this long, whatever time they were given.
-pub const LEASE_SECONDS: u64 = 60;
+/// The least time that a request's reservation gets, at its grant and at each renewal. It is long, to outlast
+/// an outage, and costs nothing, since a request's end is told to the arbiter whatever fails meanwhile.
+pub const LEASE_SECONDS: u64 = 3600;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidPath {

@@ -8,8 +8,8 @@ mod replicas;
 use std::{sync::LazyLock, time::Duration};
 
 use berth_client::{
-    Actor, ActorKind, ConflictProblem, CreateReservation, Error, ProjectId, Reservation,
-    ReservationStream, Reservations, Role,
+    Actor, ActorKind, ConflictProblem, CreateReservation, Error, ProjectId, Reservation, ReservationStream,
+    Reservations, Role,
 };
 use berth_harness::{arbiter::Arbiter, wait};
 use berth_protocol::arbiter::{Claims, Lease, Revocation, Standing, UPKEEP_ROUTE, Upkeep};
@@ -26,20 +26,11 @@ static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(&[7; 32]).unwrap(
 
 async fn start(variables: &[(&str, &str)]) -> Arbiter {
     let key = SIGNER.public_key().to_string();
-    Arbiter::start(
-        BINARY,
-        &[&[("BERTH_ARBITER_PUBLIC_KEY", key.as_str())], variables].concat(),
-    )
-    .await
+    Arbiter::start(BINARY, &[&[("BERTH_ARBITER_PUBLIC_KEY", key.as_str())], variables].concat()).await
 }
 
 fn http() -> reqwest::Client {
-    reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .timeout(wait::DEADLINE)
-        .build()
-        .unwrap()
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(wait::DEADLINE).build().unwrap()
 }
 
 fn in_seconds(seconds: u64) -> Timestamp {
@@ -55,45 +46,24 @@ struct Project {
 
 impl Project {
     fn new(arbiter: &Arbiter) -> Self {
-        Self {
-            id: ProjectId::from_bytes(random::bytes()),
-            url: arbiter.url.clone(),
-        }
+        Self { id: ProjectId::from_bytes(random::bytes()), url: arbiter.url.clone() }
     }
 
     fn through(&self, arbiter: &Arbiter) -> Self {
-        Self {
-            id: self.id.clone(),
-            url: arbiter.url.clone(),
-        }
+        Self { id: self.id.clone(), url: arbiter.url.clone() }
     }
 
     /// With a new lease.
     fn claims(&self, name: &str, role: Role) -> Claims {
-        let holder = Actor {
-            kind: ActorKind::Person,
-            id: name.to_lowercase(),
-            name: name.to_owned(),
-        };
-        let standing = Standing::Holder {
-            project: self.id.clone(),
-            holder,
-            role,
-            request: None,
-        };
+        let holder = Actor { kind: ActorKind::Person, id: name.to_lowercase(), name: name.to_owned() };
+        let standing = Standing::Holder { project: self.id.clone(), holder, role, request: None };
         Claims::new(random::hex::<10>(), in_seconds(3600), standing)
     }
 
     fn bearer(&self, claims: &Claims, signer: &Signer) -> Person {
         let token = signer.sign(claims);
         let client = berth_client::Arbiter::new(&self.url, &token).unwrap();
-        Person {
-            project: self.clone(),
-            lease: claims.jti.clone(),
-            token,
-            client,
-            http: http(),
-        }
+        Person { project: self.clone(), lease: claims.jti.clone(), token, client, http: http() }
     }
 
     fn person(&self, name: &str, role: Role) -> Person {
@@ -105,40 +75,20 @@ impl Project {
     }
 
     fn orchestrator(&self) -> Person {
-        self.bearer(
-            &Claims::new("upkeep".into(), in_seconds(3600), Standing::Orchestrator),
-            &SIGNER,
-        )
+        self.bearer(&Claims::new("upkeep".into(), in_seconds(3600), Standing::Orchestrator), &SIGNER)
     }
 
     async fn keep_up(&self, upkeep: &Upkeep) {
-        assert_eq!(
-            self.orchestrator()
-                .upkeep(upkeep)
-                .send()
-                .await
-                .unwrap()
-                .status(),
-            204
-        );
+        assert_eq!(self.orchestrator().upkeep(upkeep).send().await.unwrap().status(), 204);
     }
 
     async fn state(&self) -> Reservations {
-        next(&mut self.person("Onlooker", Role::Viewer).follow().await)
-            .await
-            .unwrap()
+        next(&mut self.person("Onlooker", Role::Viewer).follow().await).await.unwrap()
     }
 
     async fn until_waiting(&self, names: &[&str]) {
         let mut stream = self.person("Onlooker", Role::Viewer).follow().await;
-        while !next(&mut stream)
-            .await
-            .unwrap()
-            .waiting
-            .iter()
-            .map(|waiter| &waiter.holder.name)
-            .eq(names)
-        {}
+        while !next(&mut stream).await.unwrap().waiting.iter().map(|waiter| &waiter.holder.name).eq(names) {}
     }
 }
 
@@ -157,8 +107,7 @@ impl Person {
     }
 
     async fn reserve(&self, paths: &[&str]) -> Result<Reservation, Error> {
-        self.ask(CreateReservation::new(paths.iter().copied()))
-            .await
+        self.ask(CreateReservation::new(paths.iter().copied())).await
     }
 
     fn queue(&self, paths: &[&str]) -> JoinHandle<Result<Reservation, Error>> {
@@ -168,9 +117,7 @@ impl Person {
 
     /// [`Self::queue`], with an `Idempotency-Key`.
     fn keyed(&self, key: &str, paths: &[&str]) -> RequestBuilder {
-        self.call(Method::POST, "")
-            .header("idempotency-key", key)
-            .json(&patiently(paths))
+        self.call(Method::POST, "").header("idempotency-key", key).json(&patiently(paths))
     }
 
     async fn release(&self, reservation: &Reservation) -> Result<(), Error> {
@@ -178,9 +125,7 @@ impl Person {
     }
 
     async fn renew(&self, reservation: &Reservation) -> Result<Reservation, Error> {
-        self.client
-            .renew(&self.project.id, &reservation.id, &Default::default())
-            .await
+        self.client.renew(&self.project.id, &reservation.id, &Default::default()).await
     }
 
     async fn follow(&self) -> ReservationStream {
@@ -195,27 +140,15 @@ impl Person {
     }
 
     fn upkeep(&self, upkeep: &Upkeep) -> RequestBuilder {
-        self.http
-            .post(format!("{}{UPKEEP_ROUTE}", self.project.url))
-            .bearer_auth(&self.token)
-            .json(upkeep)
+        self.http.post(format!("{}{UPKEEP_ROUTE}", self.project.url)).bearer_auth(&self.token).json(upkeep)
     }
 
     fn as_lease(&self) -> Lease {
-        Lease {
-            project: self.project.id.clone(),
-            id: self.lease.clone(),
-        }
+        Lease { project: self.project.id.clone(), id: self.lease.clone() }
     }
 
     fn revocation(&self) -> Upkeep {
-        Upkeep {
-            revoke: vec![Revocation {
-                lease: self.as_lease(),
-                until: in_seconds(3600),
-            }],
-            renew: vec![],
-        }
+        Upkeep { revoke: vec![Revocation { lease: self.as_lease(), until: in_seconds(3600) }], renew: vec![] }
     }
 }
 
@@ -224,10 +157,7 @@ fn patiently(paths: &[&str]) -> CreateReservation {
 }
 
 async fn next(stream: &mut ReservationStream) -> Result<Reservations, Error> {
-    timeout(wait::DEADLINE, stream.next())
-        .await
-        .expect("an event comes")
-        .expect("an error comes last")
+    timeout(wait::DEADLINE, stream.next()).await.expect("an event comes").expect("an error comes last")
 }
 
 /// The code with which a stream ends.
@@ -241,11 +171,7 @@ async fn end_of(mut stream: ReservationStream) -> String {
 
 fn code<T: std::fmt::Debug>(outcome: Result<T, Error>) -> String {
     let error = outcome.unwrap_err();
-    error
-        .problem()
-        .unwrap_or_else(|| panic!("not a refusal: {error:?}"))
-        .code
-        .clone()
+    error.problem().unwrap_or_else(|| panic!("not a refusal: {error:?}")).code.clone()
 }
 
 fn conflict(outcome: Result<Reservation, Error>) -> ConflictProblem {
@@ -264,16 +190,8 @@ async fn granted(request: RequestBuilder) -> Reservation {
 /// Asserts the status and the code, and gives the detail.
 async fn refused(request: RequestBuilder, status: u16, code: &str) -> String {
     let response = request.send().await.unwrap();
-    assert_eq!(
-        response.status(),
-        status,
-        "{}",
-        response.text().await.unwrap()
-    );
-    assert_eq!(
-        response.headers()["content-type"],
-        "application/problem+json"
-    );
+    assert_eq!(response.status(), status, "{}", response.text().await.unwrap());
+    assert_eq!(response.headers()["content-type"], "application/problem+json");
     let problem: berth_client::Problem = response.json().await.unwrap();
     assert_eq!(problem.code, code, "{problem}");
     problem.detail

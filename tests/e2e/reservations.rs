@@ -117,6 +117,19 @@ async fn a_write_a_delete_and_a_restore_respect_what_someone_else_holds() {
     );
     ada.arbiter.release(&project.id, &held.id).await.unwrap();
 
+    // An upload whose reservation an admin takes away does not land on the next holder's work.
+    let (sender, body) = mpsc::unbounded::<Result<&'static str, std::io::Error>>();
+    sender.unbounded_send(Ok("late")).unwrap();
+    let upload =
+        tokio::spawn(Reply::to(mel.request("PUT", "/files/taken").body(reqwest::Body::wrap_stream(body))));
+    ada.until_sees(&["Mel: taken"]).await;
+    let hold = ada.arbiter.reservations(&project.id, None).await.unwrap().items.remove(0);
+    ada.arbiter.release(&project.id, &hold.id).await.unwrap();
+    ada.write("taken").await.ok();
+    drop(sender);
+    assert_eq!(upload.await.unwrap().refusal(), (409, "reservation_lost"));
+    assert_eq!(server.bash(&project, "cat taken").await, "new");
+
     // An upload holds its file until it ends, also when it breaks off.
     let (sender, body) = mpsc::unbounded::<Result<&'static str, std::io::Error>>();
     sender.unbounded_send(Ok("slow")).unwrap();

@@ -20,40 +20,17 @@ impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = Denial;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Denial> {
-        let Claims {
-            exp, jti, standing, ..
-        } = claims(api, &parts.headers).await?;
-        let Standing::Holder {
-            project,
-            holder,
-            role,
-            request,
-        } = standing
-        else {
+        let Claims { exp, jti, standing, .. } = claims(api, &parts.headers).await?;
+        let Standing::Holder { project, holder, role, request } = standing else {
             return Err(Denial::forbidden("This route takes a project token."));
         };
         let segments = RawPathParams::from_request_parts(parts, api).await.ok();
-        if segments
-            .as_ref()
-            .and_then(|all| all.iter().next())
-            .is_none_or(|(_, id)| id != project.as_str())
-        {
+        if segments.as_ref().and_then(|all| all.iter().next()).is_none_or(|(_, id)| id != project.as_str()) {
             let detail = "There is no such project, or the token is another project's.";
-            return Err(Denial::new(
-                StatusCode::NOT_FOUND,
-                "project_not_found",
-                detail,
-            ));
+            return Err(Denial::new(StatusCode::NOT_FOUND, "project_not_found", detail));
         }
         let expires_at = Timestamp::from_second(exp).unwrap_or(Timestamp::MAX);
-        Ok(Self {
-            project,
-            holder,
-            role,
-            lease: jti,
-            request,
-            expires_at,
-        })
+        Ok(Self { project, holder, role, lease: jti, request, expires_at })
     }
 }
 
@@ -72,22 +49,14 @@ impl FromRequestParts<Arc<Api>> for Orchestrator {
 }
 
 async fn claims(api: &Api, headers: &HeaderMap) -> Result<Claims, Denial> {
-    let header = headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.to_str().ok());
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let token = match header.and_then(|header| header.split_once(' ')) {
-        Some((scheme, token))
-            if scheme.eq_ignore_ascii_case("bearer") && token.len() <= LONGEST_TOKEN =>
-        {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && token.len() <= LONGEST_TOKEN => {
             token
         }
         _ => {
             let detail = "Send a project token, as `Authorization: Bearer TOKEN`.";
-            return Err(Denial::new(
-                StatusCode::UNAUTHORIZED,
-                "unauthorized",
-                detail,
-            ));
+            return Err(Denial::new(StatusCode::UNAUTHORIZED, "unauthorized", detail));
         }
     };
     let claims = api.keys.verify(token.trim()).await?;

@@ -40,19 +40,8 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(
-        store: Store,
-        desks: Arc<Desks>,
-        keys: Arc<Keys>,
-        stopping: CancellationToken,
-    ) -> Self {
-        Self {
-            store,
-            desks,
-            keys,
-            stopping,
-            probing: Mutex::default(),
-        }
+    pub fn new(store: Store, desks: Arc<Desks>, keys: Arc<Keys>, stopping: CancellationToken) -> Self {
+        Self { store, desks, keys, stopping, probing: Mutex::default() }
     }
 }
 
@@ -76,9 +65,7 @@ pub fn router(api: Arc<Api>, origins: &[HeaderValue], with_metrics: bool) -> Rou
     if with_metrics {
         router = router.route("/metrics", get(operating::metrics));
     }
-    let router = with_fallbacks(router)
-        .layer(middleware::from_fn(log))
-        .with_state(api);
+    let router = with_fallbacks(router).layer(middleware::from_fn(log)).with_state(api);
     match cors::layer(origins) {
         // Around the whole, so that a preflight meets no route.
         Some(cors) => Router::new().fallback_service(router).layer(cors),
@@ -87,9 +74,7 @@ pub fn router(api: Arc<Api>, origins: &[HeaderValue], with_metrics: bool) -> Rou
 }
 
 pub fn metrics_router(api: Arc<Api>) -> Router {
-    Router::new()
-        .route("/metrics", get(operating::metrics))
-        .with_state(api)
+    Router::new().route("/metrics", get(operating::metrics)).with_state(api)
 }
 
 /// The API's description, made from its handlers.
@@ -100,14 +85,8 @@ fn openapi() -> OpenApi {
 
 fn described_routes() -> OpenApiRouter<Arc<Api>> {
     OpenApiRouter::new()
-        .routes(routes!(
-            reservations::create_reservation,
-            reservations::list_reservations
-        ))
-        .routes(routes!(
-            reservations::get_reservation,
-            reservations::release_reservation
-        ))
+        .routes(routes!(reservations::create_reservation, reservations::list_reservations))
+        .routes(routes!(reservations::get_reservation, reservations::release_reservation))
         .routes(routes!(reservations::renew_reservation))
         .routes(routes!(operating::healthz))
         .routes(routes!(operating::readyz))
@@ -119,10 +98,7 @@ async fn log(request: Request, next: Next) -> Response {
     let (began, method) = (Instant::now(), request.method().clone());
     let route = request.extensions().get::<MatchedPath>().cloned();
     let response = next.run(request).await;
-    let (route, status) = (
-        route.as_ref().map(MatchedPath::as_str),
-        response.status().as_u16(),
-    );
+    let (route, status) = (route.as_ref().map(MatchedPath::as_str), response.status().as_u16());
     METRICS.answered(&method, route, status, began.elapsed());
     let milliseconds = began.elapsed().as_millis() as u64;
     match (method == Method::GET || route == Some(UPKEEP_ROUTE)) && response.status().is_success() {

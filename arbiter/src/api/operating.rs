@@ -28,10 +28,7 @@ pub async fn readyz(State(api): Shared) -> Result<&'static str, Denial> {
     if api.stopping.is_cancelled() {
         return Err(Denial::shutting_down());
     }
-    probe(&api, api.store.ping())
-        .await
-        .map(|()| "ok\n")
-        .ok_or_else(Denial::store_unavailable)
+    probe(&api, api.store.ping()).await.map(|()| "ok\n").ok_or_else(Denial::store_unavailable)
 }
 
 /// This description
@@ -56,8 +53,6 @@ async fn probe<T>(api: &Api, query: impl Future<Output = anyhow::Result<T>>) -> 
     });
     answer
         .await
-        .inspect_err(|error| {
-            tracing::warn!(error = format!("{error:#}"), "cannot read the database")
-        })
+        .inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "cannot read the database"))
         .ok()
 }

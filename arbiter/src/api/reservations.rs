@@ -10,12 +10,8 @@ use axum::{
 };
 use berth_protocol::{
     ReservationId,
-    api::{
-        ConflictProblem, CreateReservation, Page, RenewReservation, Reservation, Reservations, Role,
-    },
-    arbiter::{
-        DEFAULT_TTL_SECONDS, InvalidPath, MAX_PATHS, MAX_TTL_SECONDS, MAX_WAIT_SECONDS, normalize,
-    },
+    api::{ConflictProblem, CreateReservation, Page, RenewReservation, Reservation, Reservations, Role},
+    arbiter::{DEFAULT_TTL_SECONDS, InvalidPath, MAX_PATHS, MAX_TTL_SECONDS, MAX_WAIT_SECONDS, normalize},
 };
 use berth_service::{
     extract::{Body, Nothing, Part, Query},
@@ -63,32 +59,11 @@ pub async fn create_reservation(
     _: Query<Nothing>,
     Body(wanted): Body<CreateReservation>,
 ) -> Result<(StatusCode, Json<Reservation>), Denial> {
-    let ttl = within(
-        "ttl_seconds",
-        wanted.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS),
-        1..=MAX_TTL_SECONDS,
-    )?;
-    let wait = within(
-        "wait_seconds",
-        wanted.wait_seconds.unwrap_or(0),
-        0..=MAX_WAIT_SECONDS,
-    )?;
+    let ttl = within("ttl_seconds", wanted.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS), 1..=MAX_TTL_SECONDS)?;
+    let wait = within("wait_seconds", wanted.wait_seconds.unwrap_or(0), 0..=MAX_WAIT_SECONDS)?;
     let id = ReservationId::from_bytes(random::bytes());
-    let want = Want::new(
-        id,
-        &caller,
-        paths(&wanted.paths)?,
-        ttl,
-        idempotency_key(&headers)?,
-    );
-    Ok((
-        StatusCode::CREATED,
-        Json(
-            api.desks
-                .reserve(caller, want, Duration::from_secs(wait))
-                .await?,
-        ),
-    ))
+    let want = Want::new(id, &caller, paths(&wanted.paths)?, ttl, idempotency_key(&headers)?);
+    Ok((StatusCode::CREATED, Json(api.desks.reserve(caller, want, Duration::from_secs(wait)).await?)))
 }
 
 /// List or follow reservations
@@ -107,22 +82,14 @@ pub async fn list_reservations(
 ) -> Result<Response, Denial> {
     if stream::is_wanted(&headers) {
         if cursor.is_some() || limit.is_some() {
-            return Err(Refusal::invalid(
-                "A stream takes no `cursor` or `limit`: each event has all.",
-            )
-            .into());
+            return Err(Refusal::invalid("A stream takes no `cursor` or `limit`: each event has all.").into());
         }
         return Ok(stream::respond(api.desks.follow(caller).await?));
     }
     let wrong = |_| Refusal::invalid("`cursor` must be the `next_cursor` of an earlier page.");
-    let after: u64 = cursor
-        .map_or(Ok(0), |cursor| cursor.parse())
-        .map_err(wrong)?;
+    let after: u64 = cursor.map_or(Ok(0), |cursor| cursor.parse()).map_err(wrong)?;
     let limit = within("limit", limit.unwrap_or(100), 1..=500)? as usize;
-    let page = act(&api, caller, Role::Viewer, move |ledger, _, _| {
-        Ok(ledger.page(after, limit))
-    })
-    .await?;
+    let page = act(&api, caller, Role::Viewer, move |ledger, _, _| Ok(ledger.page(after, limit))).await?;
     Ok(Json(page).into_response())
 }
 
@@ -137,11 +104,7 @@ pub async fn get_reservation(
     Part(id): Part,
     _: Query<Nothing>,
 ) -> Result<Json<Reservation>, Denial> {
-    act(&api, caller, Role::Viewer, move |ledger, _, _| {
-        ledger.get(&id)
-    })
-    .await
-    .map(Json)
+    act(&api, caller, Role::Viewer, move |ledger, _, _| ledger.get(&id)).await.map(Json)
 }
 
 /// Renew a reservation
@@ -159,15 +122,10 @@ pub async fn renew_reservation(
     _: Query<Nothing>,
     Body(how): Body<RenewReservation>,
 ) -> Result<Json<Reservation>, Denial> {
-    let ttl = how
-        .ttl_seconds
-        .map(|ttl| within("ttl_seconds", ttl, 1..=MAX_TTL_SECONDS))
-        .transpose()?;
-    act(&api, caller, Role::Member, move |ledger, caller, now| {
-        ledger.renew(caller, &id, ttl, now)
-    })
-    .await
-    .map(Json)
+    let ttl = how.ttl_seconds.map(|ttl| within("ttl_seconds", ttl, 1..=MAX_TTL_SECONDS)).transpose()?;
+    act(&api, caller, Role::Member, move |ledger, caller, now| ledger.renew(caller, &id, ttl, now))
+        .await
+        .map(Json)
 }
 
 /// Release a reservation
@@ -184,10 +142,7 @@ pub async fn release_reservation(
     _: Query<Nothing>,
     _: Body<Nothing>,
 ) -> Result<StatusCode, Denial> {
-    act(&api, caller, Role::Member, move |ledger, caller, _| {
-        ledger.release(caller, &id)
-    })
-    .await?;
+    act(&api, caller, Role::Member, move |ledger, caller, _| ledger.release(caller, &id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -207,42 +162,27 @@ async fn act<T: Send + 'static>(
 
 fn paths(given: &[String]) -> Result<Vec<String>, Refusal> {
     if given.is_empty() {
-        return Err(Refusal::invalid(
-            "`paths` is empty. Give at least one; the whole workspace is `./`.",
-        ));
+        return Err(Refusal::invalid("`paths` is empty. Give at least one; the whole workspace is `./`."));
     }
     if given.len() > MAX_PATHS {
-        let detail = format!(
-            "`paths` is over the limit of {MAX_PATHS}. Reserve a directory in their place."
-        );
+        let detail = format!("`paths` is over the limit of {MAX_PATHS}. Reserve a directory in their place.");
         return Err(Refusal::too_large(detail));
     }
     let refuse = |path: &str, why: InvalidPath| {
         let detail = format!("The path {} {why}.", quote(path));
         match why {
             InvalidPath::TooLong => Refusal::too_large(detail),
-            InvalidPath::Outside => {
-                Refusal::new(StatusCode::BAD_REQUEST, "outside_workspace", detail)
-            }
+            InvalidPath::Outside => Refusal::new(StatusCode::BAD_REQUEST, "outside_workspace", detail),
             InvalidPath::Empty | InvalidPath::Nul => {
                 Refusal::new(StatusCode::BAD_REQUEST, "invalid_path", detail)
             }
         }
     };
-    given
-        .iter()
-        .map(|path| normalize(path).map_err(|why| refuse(path, why)))
-        .collect()
+    given.iter().map(|path| normalize(path).map_err(|why| refuse(path, why))).collect()
 }
 
 fn within(name: &str, value: u64, range: RangeInclusive<u64>) -> Result<u64, Refusal> {
-    let refusal = || {
-        Refusal::invalid(format!(
-            "`{name}` must be from {} to {}.",
-            range.start(),
-            range.end()
-        ))
-    };
+    let refusal = || Refusal::invalid(format!("`{name}` must be from {} to {}.", range.start(), range.end()));
     range.contains(&value).then_some(value).ok_or_else(refusal)
 }
 
@@ -252,8 +192,6 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
     };
     match value.to_str() {
         Ok(key) if (1..=LONGEST_KEY).contains(&key.len()) => Ok(Some(key.to_owned())),
-        _ => Err(Refusal::invalid(format!(
-            "`Idempotency-Key` must be 1 to {LONGEST_KEY} ASCII characters."
-        ))),
+        _ => Err(Refusal::invalid(format!("`Idempotency-Key` must be 1 to {LONGEST_KEY} ASCII characters."))),
     }
 }

@@ -26,31 +26,17 @@ pub async fn keep_up(
     }
     let mut shares = BTreeMap::<ProjectId, Upkeep>::new();
     for revocation in upkeep.revoke {
-        shares
-            .entry(revocation.lease.project.clone())
-            .or_default()
-            .revoke
-            .push(revocation);
+        shares.entry(revocation.lease.project.clone()).or_default().revoke.push(revocation);
     }
     for lease in upkeep.renew {
-        shares
-            .entry(lease.project.clone())
-            .or_default()
-            .renew
-            .push(lease);
+        shares.entry(lease.project.clone()).or_default().renew.push(lease);
     }
     let turns = stream::iter(shares).map(move |(project, share)| {
         let desks = api.desks.clone();
         async move {
             let turn = desks.run(&project, move |ledger, now| {
-                share
-                    .revoke
-                    .iter()
-                    .for_each(|ended| ledger.revoke(&ended.lease.id, ended.until));
-                share
-                    .renew
-                    .iter()
-                    .for_each(|lease| ledger.renew_lease(&lease.id, now));
+                share.revoke.iter().for_each(|ended| ledger.revoke(&ended.lease.id, ended.until));
+                share.renew.iter().for_each(|lease| ledger.renew_lease(&lease.id, now));
                 Ok(())
             });
             turn.await
@@ -58,8 +44,5 @@ pub async fn keep_up(
     });
     // One project's failure does not keep the others from being told.
     let outcomes: Vec<_> = turns.buffer_unordered(PROJECTS_AT_ONCE).collect().await;
-    outcomes
-        .into_iter()
-        .collect::<Result<(), _>>()
-        .map(|()| StatusCode::NO_CONTENT)
+    outcomes.into_iter().collect::<Result<(), _>>().map(|()| StatusCode::NO_CONTENT)
 }

@@ -37,16 +37,8 @@ pub struct Grant {
 
 impl Ledger {
     /// Gives the answer if it needs no turn in the queue; otherwise [`Self::settle`] will.
-    pub fn join(
-        &mut self,
-        want: &Want,
-        replica: &str,
-        until: Timestamp,
-        now: Timestamp,
-    ) -> Option<Outcome> {
-        let first_try = self
-            .same_key(want)
-            .map(|first| (first.want.clone(), first.ticket));
+    pub fn join(&mut self, want: &Want, replica: &str, until: Timestamp, now: Timestamp) -> Option<Outcome> {
+        let first_try = self.same_key(want).map(|first| (first.want.clone(), first.ticket));
         if let Some((first, _)) = &first_try {
             if first.paths != want.paths {
                 return Some(Err(Denial::key_reused()));
@@ -57,30 +49,15 @@ impl Ledger {
             return Some(outcome);
         }
         let tickets = self.held.values().map(|held| held.ticket);
-        let last = tickets
-            .chain(self.queue.values().map(|waiting| waiting.ticket))
-            .max()
-            .unwrap_or(0);
+        let last = tickets.chain(self.queue.values().map(|waiting| waiting.ticket)).max().unwrap_or(0);
         let ticket = first_try.map_or(last + 1, |(_, ticket)| ticket);
-        let waiting = Waiting {
-            want: want.clone(),
-            ticket,
-            replica: replica.to_owned(),
-            until,
-        };
-        self.queue
-            .insert(want.id.as_str().into(), Arc::new(waiting));
+        let waiting = Waiting { want: want.clone(), ticket, replica: replica.to_owned(), until };
+        self.queue.insert(want.id.as_str().into(), Arc::new(waiting));
         None
     }
 
     /// For a call that has joined before. It loses its place to a retry, or if its replica was taken for dead.
-    pub fn stay(
-        &mut self,
-        want: &Want,
-        replica: &str,
-        until: Timestamp,
-        now: Timestamp,
-    ) -> Option<Outcome> {
+    pub fn stay(&mut self, want: &Want, replica: &str, until: Timestamp, now: Timestamp) -> Option<Outcome> {
         if self.queue.contains_key(want.id.as_str()) {
             None
         } else if self.same_key(want).is_some() {
@@ -108,16 +85,11 @@ impl Ledger {
 
     /// Leaves, but keeps the place for a few seconds if a retry could claim it.
     pub fn step_out(&mut self, id: &ReservationId, now: Timestamp) {
-        match self
-            .queue
-            .get_mut(id.as_str())
-            .filter(|waiting| waiting.want.key.is_some())
-        {
+        match self.queue.get_mut(id.as_str()).filter(|waiting| waiting.want.key.is_some()) {
             Some(waiting) => {
                 // No replica has this name, so none answers it or keeps it alive.
                 Arc::make_mut(waiting).replica = id.to_string();
-                self.replicas
-                    .insert(id.as_str().into(), Arc::new(clock::after(now, PRESENCE)));
+                self.replicas.insert(id.as_str().into(), Arc::new(clock::after(now, PRESENCE)));
             }
             None => self.leave(id),
         }
@@ -130,16 +102,8 @@ impl Ledger {
         }
     }
 
-    fn next_verdict(
-        &self,
-        replica: &str,
-        now: Timestamp,
-    ) -> Option<(ReservationId, Result<(), Denial>)> {
-        if !self
-            .queue
-            .values()
-            .any(|waiting| waiting.replica == replica)
-        {
+    fn next_verdict(&self, replica: &str, now: Timestamp) -> Option<(ReservationId, Result<(), Denial>)> {
+        if !self.queue.values().any(|waiting| waiting.replica == replica) {
             return None;
         }
         let queue = self.by_ticket();
@@ -155,12 +119,7 @@ impl Ledger {
             } else if line.last_closes_a_cycle() {
                 Err(Denial::deadlock(line.conflicts_of_last()))
             } else {
-                Err(WAITED_FOR
-                    .check(
-                        &waiting.want,
-                        queue[..place].iter().map(|ahead| &ahead.want),
-                    )
-                    .err()?)
+                Err(WAITED_FOR.check(&waiting.want, queue[..place].iter().map(|ahead| &ahead.want)).err()?)
             };
             Some((waiting.want.id.clone(), verdict))
         })
@@ -184,26 +143,14 @@ impl Ledger {
         };
         let reservation = self.show(&held);
         self.held.insert(want.id.as_str().into(), Arc::new(held));
-        Ok(Grant {
-            reservation,
-            is_new: true,
-        })
+        Ok(Grant { reservation, is_new: true })
     }
 
     /// The answer to a retry, or to a call for the very paths that its lease has.
     fn repeat(&mut self, want: &Want, now: Timestamp) -> Option<Outcome> {
-        let own = || {
-            self.held
-                .iter()
-                .filter(|(_, held)| held.want.who() == want.who())
-        };
-        let retried = want
-            .key
-            .as_ref()
-            .and_then(|key| own().find(|(_, held)| held.keys.contains(key)));
-        let same = || {
-            own().find(|(_, held)| held.want.lease == want.lease && held.want.paths == want.paths)
-        };
+        let own = || self.held.iter().filter(|(_, held)| held.want.who() == want.who());
+        let retried = want.key.as_ref().and_then(|key| own().find(|(_, held)| held.keys.contains(key)));
+        let same = || own().find(|(_, held)| held.want.lease == want.lease && held.want.paths == want.paths);
         let (is_retry, id) = (retried.is_some(), retried.or_else(same)?.0.clone());
         let held = self.held.get_mut(&id)?;
         if held.want.paths != want.paths {
@@ -217,10 +164,7 @@ impl Ledger {
             held.keys.extend(want.key.clone());
             held.keys.drain(..held.keys.len().saturating_sub(KEYS_KEPT));
         }
-        Some(self.get(&id).map(|reservation| Grant {
-            reservation,
-            is_new: false,
-        }))
+        Some(self.get(&id).map(|reservation| Grant { reservation, is_new: false }))
     }
 
     fn same_key(&self, want: &Want) -> Option<&Waiting> {
@@ -240,32 +184,17 @@ struct Limits {
 }
 
 impl Limits {
-    fn check<'a>(
-        &self,
-        want: &Want,
-        others: impl Iterator<Item = &'a Want> + Clone,
-    ) -> Result<(), Denial> {
-        let Self {
-            code,
-            things,
-            advice,
-            ..
-        } = self;
-        for (whose, (most, most_bytes), all) in [
-            ("holder", self.holder, false),
-            ("project", self.project, true),
-        ] {
-            let counted = others
-                .clone()
-                .filter(|other| all || other.who() == want.who());
-            let (count, bytes) = counted.fold((1, want.bytes), |sum, other| {
-                (sum.0 + 1, sum.1 + other.bytes)
-            });
+    fn check<'a>(&self, want: &Want, others: impl Iterator<Item = &'a Want> + Clone) -> Result<(), Denial> {
+        let Self { code, things, advice, .. } = self;
+        for (whose, (most, most_bytes), all) in
+            [("holder", self.holder, false), ("project", self.project, true)]
+        {
+            let counted = others.clone().filter(|other| all || other.who() == want.who());
+            let (count, bytes) = counted.fold((1, want.bytes), |sum, other| (sum.0 + 1, sum.1 + other.bytes));
             if count > most || bytes > most_bytes {
                 let size = most_bytes >> 10;
-                let detail = format!(
-                    "A {whose} may have {most} {things}, with {size} KiB of paths in all. {advice}"
-                );
+                let detail =
+                    format!("A {whose} may have {most} {things}, with {size} KiB of paths in all. {advice}");
                 return Err(Denial::over_limit(code, detail));
             }
         }

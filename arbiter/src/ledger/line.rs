@@ -42,12 +42,7 @@ impl<'a> Line<'a> {
         for (number, &held) in held.iter().enumerate() {
             held_paths.add(&held.want, number);
         }
-        Self {
-            held,
-            held_paths,
-            places: Vec::new(),
-            wanted_paths: Index::default(),
-        }
+        Self { held, held_paths, places: Vec::new(), wanted_paths: Index::default() }
     }
 
     /// Waiters are pushed in the order of their tickets.
@@ -65,50 +60,27 @@ impl<'a> Line<'a> {
             }
             // To have a path twice takes nothing from those who wait for it.
             if !has_it {
-                ahead.extend(
-                    self.wanted_paths
-                        .overlapping(path)
-                        .map(|(_, number)| number),
-                );
+                ahead.extend(self.wanted_paths.overlapping(path).map(|(_, number)| number));
             }
         }
         ahead.retain(|&number| {
-            let Place {
-                waiting: other,
-                awaited,
-                ..
-            } = &self.places[number];
-            other.want.who() != who
-                && awaited
-                    .get(&who)
-                    .is_none_or(|&ticket| ticket > other.ticket)
+            let Place { waiting: other, awaited, .. } = &self.places[number];
+            other.want.who() != who && awaited.get(&who).is_none_or(|&ticket| ticket > other.ticket)
         });
 
-        let direct = held
-            .iter()
-            .map(|&number| self.held[number])
-            .map(|held| (held.want.who(), held.ticket));
-        let inherited = ahead
-            .iter()
-            .flat_map(|&number| &self.places[number].awaited);
+        let direct = held.iter().map(|&number| self.held[number]).map(|held| (held.want.who(), held.ticket));
+        let inherited = ahead.iter().flat_map(|&number| &self.places[number].awaited);
         let mut awaited = BTreeMap::new();
         for (holder, ticket) in direct.chain(inherited.map(|(&holder, &ticket)| (holder, ticket))) {
             let earliest: &mut u64 = awaited.entry(holder).or_insert(ticket);
             *earliest = ticket.min(*earliest);
         }
         self.wanted_paths.add(&waiting.want, self.places.len());
-        self.places.push(Place {
-            waiting,
-            held,
-            ahead,
-            awaited,
-        });
+        self.places.push(Place { waiting, held, ahead, awaited });
     }
 
     pub fn last_is_free(&self) -> bool {
-        self.places
-            .last()
-            .is_some_and(|last| last.held.is_empty() && last.ahead.is_empty())
+        self.places.last().is_some_and(|last| last.held.is_empty() && last.ahead.is_empty())
     }
 
     /// Whether it waits for itself, given that a holder who waits releases nothing meanwhile.
@@ -123,9 +95,7 @@ impl<'a> Line<'a> {
                 return true;
             }
             if seen.insert(holder) {
-                let waits = earlier
-                    .iter()
-                    .filter(|place| place.waiting.want.who() == holder);
+                let waits = earlier.iter().filter(|place| place.waiting.want.who() == holder);
                 next.extend(waits.flat_map(|place| place.awaited.keys().copied()));
             }
         }
@@ -140,13 +110,7 @@ impl<'a> Line<'a> {
         let held = held.map(|held| (&held.want, Some(held.want.id.clone()), held.expires_at));
         let ahead = last.ahead.iter().map(|&number| self.places[number].waiting);
         let all = held.chain(ahead.map(|waiting| (&waiting.want, None, waiting.until)));
-        let is_wanted = |path: &&String| {
-            last.waiting
-                .want
-                .paths
-                .iter()
-                .any(|wanted| overlap(wanted, path))
-        };
+        let is_wanted = |path: &&String| last.waiting.want.paths.iter().any(|wanted| overlap(wanted, path));
         all.take(MOST_CONFLICTS)
             .map(|(want, reservation_id, expires_at)| Conflict {
                 reservation_id,
@@ -175,18 +139,12 @@ impl<'a> Index<'a> {
         let as_directory = format!("{name}/");
         let above = name.match_indices('/').map(|(end, _)| &name[..=end]);
         let exact = above.chain([EVERYTHING, name, as_directory.as_str()]);
-        let mut found: Vec<_> = exact
-            .filter_map(|path| self.0.get_key_value(path))
-            .collect();
+        let mut found: Vec<_> = exact.filter_map(|path| self.0.get_key_value(path)).collect();
         if path.ends_with('/') {
             let start = if path == EVERYTHING { "" } else { path };
-            let after = self
-                .0
-                .range::<str, _>((Bound::Excluded(start), Bound::Unbounded));
+            let after = self.0.range::<str, _>((Bound::Excluded(start), Bound::Unbounded));
             found.extend(after.take_while(|(other, _)| other.starts_with(start)));
         }
-        found
-            .into_iter()
-            .flat_map(|(&path, numbers)| numbers.iter().map(move |&number| (path, number)))
+        found.into_iter().flat_map(|(&path, numbers)| numbers.iter().map(move |&number| (path, number)))
     }
 }

@@ -104,23 +104,10 @@ impl Want {
     ) -> Self {
         paths.sort();
         paths.dedup();
+        let ttl_seconds = if caller.request.is_some() { ttl_seconds.max(LEASE_SECONDS) } else { ttl_seconds };
         let bytes = serde_json::json!(paths).to_string().len() + paths.len() * PATH_OVERHEAD;
-        let Caller {
-            holder,
-            lease,
-            request,
-            ..
-        } = caller.clone();
-        Self {
-            id,
-            holder,
-            lease,
-            request,
-            paths,
-            bytes,
-            ttl_seconds,
-            key,
-        }
+        let Caller { holder, lease, request, .. } = caller.clone();
+        Self { id, holder, lease, request, paths, bytes, ttl_seconds, key }
     }
 
     fn who(&self) -> Who<'_> {
@@ -153,51 +140,31 @@ impl Ledger {
 
     /// Begins a replica's turn: drops what is past its time, and the waiters that nobody would answer.
     /// `is_there` says whether one of this replica's own still has its caller.
-    pub fn begin(
-        &mut self,
-        replica: &str,
-        is_there: impl Fn(&ReservationId) -> bool,
-        now: Timestamp,
-    ) {
+    pub fn begin(&mut self, replica: &str, is_there: impl Fn(&ReservationId) -> bool, now: Timestamp) {
         self.held.retain(|_, held| held.expires_at > now);
         self.revoked.retain(|_, until| **until > now);
         self.replicas.retain(|_, until| **until > now);
-        self.queue
-            .retain(|_, waiting| match waiting.replica == replica {
-                true => is_there(&waiting.want.id),
-                false => self.replicas.contains_key(waiting.replica.as_str()),
-            });
+        self.queue.retain(|_, waiting| match waiting.replica == replica {
+            true => is_there(&waiting.want.id),
+            false => self.replicas.contains_key(waiting.replica.as_str()),
+        });
     }
 
     /// Ends a replica's turn, and keeps its waiters' places for a while longer.
     pub fn end(&mut self, replica: &str, now: Timestamp) {
-        let is_recent =
-            |until: &Arc<Timestamp>| clock::between(now, **until) > PRESENCE - HEARTBEAT / 2;
-        if !self
-            .queue
-            .values()
-            .any(|waiting| waiting.replica == replica)
-        {
+        let is_recent = |until: &Arc<Timestamp>| clock::between(now, **until) > PRESENCE - HEARTBEAT / 2;
+        if !self.queue.values().any(|waiting| waiting.replica == replica) {
             self.replicas.remove(replica);
         } else if !self.replicas.get(replica).is_some_and(is_recent) {
-            self.replicas
-                .insert(replica.into(), Arc::new(clock::after(now, PRESENCE)));
+            self.replicas.insert(replica.into(), Arc::new(clock::after(now, PRESENCE)));
         }
     }
 
     /// The next time at which the passing of time alone changes something for `replica`.
     pub fn next_change(&self, replica: &str) -> Option<Timestamp> {
-        let waits = self
-            .queue
-            .values()
-            .filter(|waiting| waiting.replica == replica);
-        let ends = self
-            .held
-            .values()
-            .map(|held| held.expires_at)
-            .chain(waits.map(|waiting| waiting.until));
-        ends.chain(self.replicas.values().map(|until| **until))
-            .min()
+        let waits = self.queue.values().filter(|waiting| waiting.replica == replica);
+        let ends = self.held.values().map(|held| held.expires_at).chain(waits.map(|waiting| waiting.until));
+        ends.chain(self.replicas.values().map(|until| **until)).min()
     }
 
     /// Comes before anything that is done for a caller.
@@ -210,34 +177,19 @@ impl Ledger {
             Ok(())
         } else {
             let (own, needed) = (caller.role.as_str(), role.as_str());
-            Err(Denial::forbidden(format!(
-                "This needs a token of the role `{needed}`, not `{own}`."
-            )))
+            Err(Denial::forbidden(format!("This needs a token of the role `{needed}`, not `{own}`.")))
         }
     }
 
     pub fn get(&self, id: &str) -> Result<Reservation, Denial> {
-        self.held
-            .get(id)
-            .map(|held| self.show(held))
-            .ok_or_else(Denial::no_such_reservation)
+        self.held.get(id).map(|held| self.show(held)).ok_or_else(Denial::no_such_reservation)
     }
 
     /// Up to `limit` reservations whose fences are over `after`.
     pub fn page(&self, after: u64, limit: usize) -> Page<Reservation> {
-        let mut rest = self
-            .by_fence()
-            .into_iter()
-            .filter(|held| held.fence > after);
-        let items: Vec<_> = rest
-            .by_ref()
-            .take(limit)
-            .map(|held| self.show(held))
-            .collect();
-        let next_cursor = rest
-            .next()
-            .and(items.last())
-            .map(|last| last.fence.to_string());
+        let mut rest = self.by_fence().into_iter().filter(|held| held.fence > after);
+        let items: Vec<_> = rest.by_ref().take(limit).map(|held| self.show(held)).collect();
+        let next_cursor = rest.next().and(items.last()).map(|last| last.fence.to_string());
         Page { items, next_cursor }
     }
 
@@ -286,11 +238,7 @@ impl Ledger {
     }
 
     pub fn renew_lease(&mut self, lease: &str, now: Timestamp) {
-        for held in self
-            .held
-            .values_mut()
-            .filter(|held| held.want.lease == lease)
-        {
+        for held in self.held.values_mut().filter(|held| held.want.lease == lease) {
             let expires_at = seconds_after(now, held.want.ttl_seconds.max(LEASE_SECONDS));
             if held.expires_at < expires_at {
                 Arc::make_mut(held).expires_at = expires_at;
@@ -299,15 +247,10 @@ impl Ledger {
     }
 
     fn at_disposal_of(&mut self, caller: &Caller, id: &str) -> Result<&mut Arc<Held>, Denial> {
-        let held = self
-            .held
-            .get_mut(id)
-            .ok_or_else(Denial::no_such_reservation)?;
+        let held = self.held.get_mut(id).ok_or_else(Denial::no_such_reservation)?;
         if held.want.who() != who(&caller.holder) && !caller.role.includes(Role::Admin) {
             let name = &held.want.holder.name;
-            return Err(Denial::forbidden(format!(
-                "Only {name}, who holds it, or an admin may do that."
-            )));
+            return Err(Denial::forbidden(format!("Only {name}, who holds it, or an admin may do that.")));
         }
         Ok(held)
     }

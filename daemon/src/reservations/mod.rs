@@ -7,7 +7,7 @@ pub mod command;
 pub mod desk;
 pub mod mcp;
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use berth_protocol::{
     AgentId, RequestId,
@@ -122,7 +122,7 @@ impl Arbiter {
         let exchange = async {
             let mut stream = tunnel.open().await?;
             stream.send(&ToGateway::Arbiter { call }).await?;
-            io::Result::<Reply>::Ok(stream.receive().await?)
+            stream.receive::<Reply>().await
         };
         match timeout(wait + ANSWER_LIMIT, exchange).await.ok().and_then(Result::ok) {
             None => Err(Refusal::disconnected()),

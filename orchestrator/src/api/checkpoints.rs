@@ -173,7 +173,9 @@ async fn save(
         Some((commit, actor)) => {
             let pack = api.pusher.checkpoint_pack(&id, commit.clone()).await.map_err(ApiError::of_pusher)?;
             let hold = api.hold(&id, actor, vec![EVERYTHING.to_owned()]).await?;
-            hold.during(timeout(SCAN_LIMIT, api.links.rewind(&machine, commit, pack))).await
+            let reply = timeout(SCAN_LIMIT, api.links.rewind(&machine, commit, pack)).await;
+            hold.release().await;
+            reply
         }
     };
     let (checkpoint, omissions, left_alone) = match reply {

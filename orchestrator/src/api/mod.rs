@@ -99,7 +99,7 @@ type Shared = State<Arc<Api>>;
     components(schemas(Problem, berth_protocol::api::ExecOutput, berth_protocol::api::ExecExit,
         berth_protocol::api::TerminalEvent, berth_protocol::api::TerminalControl,
         berth_protocol::api::Message, berth_protocol::api::ToolCall, berth_protocol::api::Diff,
-        berth_protocol::api::CommandRun, berth_protocol::api::Notice)),
+        berth_protocol::api::CommandRun, berth_protocol::api::Notice, berth_protocol::api::Bypass)),
     security(("key" = [])),
 )]
 struct Document;

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use axum::http::StatusCode;
 use berth_protocol::{
     ProjectId, ReservationId,
     api::{Actor, CreateReservation},
@@ -19,8 +20,16 @@ const WAIT_SECONDS: u64 = 1;
 /// What a replica that dies costs the others.
 const TTL_SECONDS: u64 = 30;
 
-/// Renewed until it is released or dropped.
-pub struct Hold(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+/// Renewed until it is released or dropped. It is empty if there is no arbiter.
+pub struct Hold(Option<Held>);
+
+struct Held {
+    arbiter: Arc<Arbiter>,
+    party: Party,
+    id: ReservationId,
+    release: oneshot::Sender<()>,
+    keeper: JoinHandle<()>,
+}
 
 impl Api {
     pub(super) async fn hold(
@@ -38,19 +47,33 @@ impl Api {
         let wanted = CreateReservation::new(paths).ttl_seconds(TTL_SECONDS).wait_seconds(WAIT_SECONDS);
         let reservation = self.arbiter.reserve(&party, &wanted).await.map_err(ApiError::of_arbiter)?;
         let (release, released) = oneshot::channel();
-        Ok(Hold(Some((release, tokio::spawn(keep(self.arbiter.clone(), party, reservation.id, released))))))
+        let (arbiter, id) = (self.arbiter.clone(), reservation.id);
+        let keeper = tokio::spawn(keep(arbiter.clone(), party.clone(), id.clone(), released));
+        Ok(Hold(Some(Held { arbiter, party, id, release, keeper })))
     }
 }
 
 impl Hold {
-    /// Runs `change`, and has let go by the time that it returns.
-    pub async fn during<T>(self, change: impl Future<Output = T>) -> T {
-        let outcome = change.await;
-        if let Some((release, keeper)) = self.0 {
+    /// Returns once the arbiter knows, so that the caller's next step does not meet it.
+    pub async fn release(self) {
+        if let Some(Held { release, keeper, .. }) = self.0 {
             drop(release);
             let _ = keeper.await;
         }
-        outcome
+    }
+
+    /// Fails if an admin has released it, or it has run out in an outage.
+    pub async fn confirm(&self) -> Result<(), ApiError> {
+        let Some(held) = &self.0 else { return Ok(()) };
+        match held.arbiter.renew(&held.party, &held.id).await {
+            Ok(_) => Ok(()),
+            Err(refusal) if refusal.problem.code == "reservation_not_found" => {
+                let detail =
+                    "The upload's reservation was released or ran out. The file is as it was; send it again.";
+                Err(ApiError::new(StatusCode::CONFLICT, "reservation_lost", detail))
+            }
+            Err(refusal) => Err(ApiError::of_arbiter(refusal)),
+        }
     }
 }
 

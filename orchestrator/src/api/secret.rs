@@ -74,7 +74,37 @@ fn prefix(kind: KeyKind) -> &'static str {
 
 #[cfg(test)]
 mod tests {
+    use berth_protocol::{
+        ProjectId,
+        api::Role,
+        arbiter::{Claims, Standing},
+    };
+    use berth_service::token::Signer;
+
     use super::*;
+    use crate::preview::crossing::Secrets;
+
+    #[test]
+    fn every_kind_of_key_is_kept_from_a_preview() {
+        let (stamp, owner) = (Stamp::new(b"one").unwrap(), || "a".to_owned());
+        let claims = Claims::new("tok".into(), jiff::Timestamp::MAX, Standing::Orchestrator);
+        let signed = Signer::new(&[1; 32]).unwrap().sign(&claims) + "_";
+        let project = ProjectId::from_bytes([1; 10]);
+        for key in [
+            stamp.issue(&Grant::ApplicationKey { application: owner() }),
+            stamp.issue(&Grant::OwnerKey { owner: owner() }),
+            stamp.issue(&Grant::OwnerToken { owner: owner() }),
+            stamp.issue_with(
+                &Grant::ProjectToken { owner: owner(), project, subject: owner(), role: Role::Admin },
+                &signed,
+            ),
+        ] {
+            assert!(
+                stamp.check(&key).is_some() && Secrets::new("other".into()).are_in(key.as_bytes()),
+                "{key}"
+            );
+        }
+    }
 
     #[test]
     fn only_a_key_exactly_as_it_was_issued_passes() {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::anyhow;
-use berth_protocol::arbiter::{LEASE_SECONDS, MAX_UPKEEP, Standing, UPKEEP_ROUTE, Upkeep};
+use berth_protocol::arbiter::{MAX_UPKEEP, Standing, UPKEEP_ROUTE, Upkeep};
 use http::Method;
 use tokio::time::{Instant, timeout};
 
@@ -12,8 +12,7 @@ use crate::clock;
 
 /// How soon a lease's end is noticed with no nudge.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// So a lease survives three renewals that fail.
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(LEASE_SECONDS / 4);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(15);
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 impl Arbiter {

@@ -58,7 +58,9 @@ impl Secrets {
     /// Whether the text holds the operator's key, or what looks like any key, token or pass.
     pub fn are_in(&self, text: &[u8]) -> bool {
         let issued = text.windows(25).any(|part| {
-            part.starts_with(b"berth_") && part[8] == b'_' && part[9..].iter().all(u8::is_ascii_hexdigit)
+            let digits = part[8] == b'_' && part[9..].iter().all(u8::is_ascii_hexdigit);
+            // A project token begins with a JWT.
+            part.starts_with(b"berth_") && (digits || part.starts_with(b"berth_pt_eyJ"))
         });
         let key = self.operator_key.expose_secret().as_bytes();
         // No early exit within a comparison, whose time would tell how much of a guess is right.

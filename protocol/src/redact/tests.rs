@@ -17,6 +17,7 @@ fn tokens() -> Vec<String> {
     ];
     let mut tokens: Vec<_> = prefixes.iter().map(|prefix| format!("{prefix}{body}")).collect();
     tokens.push(format!("berth_ok_{body}"));
+    tokens.push(format!("berth_pt_eyJ{body}.eyJ{body}.{body}-_{body}"));
     tokens.push(format!("AKIA{}", body[..16].to_uppercase()));
     tokens.push(format!("eyJ{body}.eyJ{body}.{body}"));
     tokens.push(key("\n"));

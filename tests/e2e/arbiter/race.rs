@@ -48,23 +48,15 @@ async fn fifty_clients_never_hold_a_path_together_and_none_starves_while_replica
     let database = [(DATABASE, postgres.url.as_str())];
     let mut replicas = [start(&database).await, start(&database).await];
     let (project, race, began) = (Project::new(&replicas[0]), Race::default(), Instant::now());
-    race.urls
-        .replace(replicas.each_ref().map(|replica| Some(replica.url.clone())));
+    race.urls.replace(replicas.each_ref().map(|replica| Some(replica.url.clone())));
     race.unfinished.set(CLIENTS + 1);
 
     let killer = async {
         let mut rng = Rng::with_seed(SEED);
         for kill in 1..=KILLS {
             let due = race.history.borrow().len() + rng.usize(5..40);
-            wait::until("more grants", async || {
-                (race.history.borrow().len() >= due).then_some(())
-            })
-            .await;
-            let victims = if kill % 4 == 0 {
-                vec![0, 1]
-            } else {
-                vec![rng.usize(..2)]
-            };
+            wait::until("more grants", async || (race.history.borrow().len() >= due).then_some(())).await;
+            let victims = if kill % 4 == 0 { vec![0, 1] } else { vec![rng.usize(..2)] };
             for &victim in &victims {
                 race.urls.borrow_mut()[victim] = None;
                 replicas[victim].kill();
@@ -76,34 +68,18 @@ async fn fifty_clients_never_hold_a_path_together_and_none_starves_while_replica
         }
         race.unfinished.update(|count| count - 1);
     };
-    tokio::join!(
-        killer,
-        join_all((0..CLIENTS).map(|number| race.client(&project, number)))
-    );
+    tokio::join!(killer, join_all((0..CLIENTS).map(|number| race.client(&project, number))));
 
     let history = race.history.take();
     assert_eq!(check(&history), Ok(()));
     let mut fences: Vec<_> = history.iter().map(|tenure| tenure.fence).collect();
     fences.sort_unstable();
-    assert!(
-        fences.into_iter().eq(1..=history.len() as u64),
-        "each grant reached exactly one call"
-    );
-    assert_eq!(
-        project.through(&replicas[0]).state().await,
-        Reservations::default()
-    );
-    let together = |one: &Tenure| {
-        history
-            .iter()
-            .filter(|other| (other.began..other.ended).contains(&one.began))
-            .count()
-    };
+    assert!(fences.into_iter().eq(1..=history.len() as u64), "each grant reached exactly one call");
+    assert_eq!(project.through(&replicas[0]).state().await, Reservations::default());
+    let together =
+        |one: &Tenure| history.iter().filter(|other| (other.began..other.ended).contains(&one.began)).count();
     let most_at_once = history.iter().map(together).max().unwrap();
-    assert!(
-        most_at_once > 1 && race.broken_calls.get() > 0,
-        "it was a race, and the kills hit it"
-    );
+    assert!(most_at_once > 1 && race.broken_calls.get() > 0, "it was a race, and the kills hit it");
     println!(
         "{} grants in {:.1?}, up to {most_at_once} at once; {KILLS} kills broke {} calls; the longest wait was {:.1?}",
         history.len(),
@@ -115,10 +91,8 @@ async fn fifty_clients_never_hold_a_path_together_and_none_starves_while_replica
 
 impl Race {
     async fn client(&self, project: &Project, number: u64) {
-        let (mut rng, mut routing) = (
-            Rng::with_seed(SEED << 16 | number),
-            Rng::with_seed(SEED << 32 | number),
-        );
+        let (mut rng, mut routing) =
+            (Rng::with_seed(SEED << 16 | number), Rng::with_seed(SEED << 32 | number));
         let person = project.person(&format!("Client {number}"), Role::Member);
         let mut round = 0;
         while self.unfinished.get() > 0 {
@@ -138,17 +112,10 @@ impl Race {
             assert_eq!(status, 201, "client {number} was not served: {body}");
             let held: Reservation = serde_json::from_str(&body).unwrap();
             let began = self.moment();
-            self.longest_wait
-                .update(|longest| longest.max(since.elapsed()));
+            self.longest_wait.update(|longest| longest.max(since.elapsed()));
             // The work that it does with the files.
             sleep(Duration::from_millis(rng.u64(..30))).await;
-            let tenure = Tenure {
-                paths: held.paths,
-                fence: held.fence,
-                asked,
-                began,
-                ended: self.moment(),
-            };
+            let tenure = Tenure { paths: held.paths, fence: held.fence, asked, began, ended: self.moment() };
             self.history.borrow_mut().push(tenure);
 
             let tries = Cell::new(0);
@@ -162,8 +129,7 @@ impl Race {
                 "client {number} lost its hold: {body}"
             );
             round += 1;
-            self.unfinished
-                .update(|count| count - u64::from(round == ROUNDS));
+            self.unfinished.update(|count| count - u64::from(round == ROUNDS));
         }
     }
 
@@ -175,29 +141,14 @@ impl Race {
         call: impl Fn(&Person) -> RequestBuilder,
     ) -> (u16, String) {
         wait::until("a replica to answer", async || {
-            let url = rng.choice(
-                self.urls
-                    .borrow()
-                    .iter()
-                    .flatten()
-                    .cloned()
-                    .collect::<Vec<_>>(),
-            )?;
-            let request = call(&Person {
-                project: Project {
-                    url,
-                    ..person.project.clone()
-                },
-                ..person.clone()
-            });
+            let url = rng.choice(self.urls.borrow().iter().flatten().cloned().collect::<Vec<_>>())?;
+            let request =
+                call(&Person { project: Project { url, ..person.project.clone() }, ..person.clone() });
             let answer = async {
                 let response = request.send().await?;
                 reqwest::Result::Ok((response.status().as_u16(), response.text().await?))
             };
-            answer
-                .await
-                .inspect_err(|_| self.broken_calls.update(|count| count + 1))
-                .ok()
+            answer.await.inspect_err(|_| self.broken_calls.update(|count| count + 1)).ok()
         })
         .await
     }
@@ -210,10 +161,7 @@ impl Race {
 fn check(history: &[Tenure]) -> Result<(), String> {
     for one in history {
         for later in history.iter().filter(|other| other.began > one.began) {
-            let share = one
-                .paths
-                .iter()
-                .any(|path| later.paths.iter().any(|other| overlap(path, other)));
+            let share = one.paths.iter().any(|path| later.paths.iter().any(|other| overlap(path, other)));
             if share && later.began < one.ended {
                 return Err(format!("two holders: {one:?} and {later:?}"));
             }
@@ -227,40 +175,13 @@ fn check(history: &[Tenure]) -> Result<(), String> {
 
 #[test]
 fn the_check_finds_two_holders_and_a_fence_that_does_not_grow() {
-    let first = Tenure {
-        paths: vec!["src/".into()],
-        fence: 5,
-        asked: 0,
-        began: 10,
-        ended: 20,
-    };
+    let first = Tenure { paths: vec!["src/".into()], fence: 5, asked: 0, began: 10, ended: 20 };
     let after = |path: &str, fence, asked, began| {
-        check(&[
-            Tenure {
-                paths: vec![path.into()],
-                fence,
-                asked,
-                began,
-                ended: 99,
-            },
-            first.clone(),
-        ])
+        check(&[Tenure { paths: vec![path.into()], fence, asked, began, ended: 99 }, first.clone()])
     };
     assert_eq!(after("src/a", 6, 1, 21), Ok(()));
     assert_eq!(after("src2/a", 4, 1, 15), Ok(()));
-    assert!(
-        after("src/a", 6, 1, 19)
-            .unwrap_err()
-            .starts_with("two holders")
-    );
-    assert!(
-        after("src/a", 5, 1, 21)
-            .unwrap_err()
-            .starts_with("the fence")
-    );
-    assert!(
-        after("src2/a", 4, 11, 15)
-            .unwrap_err()
-            .starts_with("the fence")
-    );
+    assert!(after("src/a", 6, 1, 19).unwrap_err().starts_with("two holders"));
+    assert!(after("src/a", 5, 1, 21).unwrap_err().starts_with("the fence"));
+    assert!(after("src2/a", 4, 11, 15).unwrap_err().starts_with("the fence"));
 }

@@ -8,24 +8,16 @@ use super::*;
 async fn replicas_share_one_queue_and_outlive_each_other() {
     let postgres = Postgres::start().await;
     let database = [(DATABASE, postgres.url.as_str())];
-    let berth = [
-        ("BERTH_DATABASE_URL", postgres.url.as_str()),
-        ("BERTH_ARBITER", "false"),
-    ];
+    let berth = [("BERTH_DATABASE_URL", postgres.url.as_str()), ("BERTH_ARBITER", "false")];
     // All three migrate the same empty database at once.
-    let (mut one, other, server) = tokio::join!(
-        start(&database),
-        start(&database),
-        Server::start(env!("CARGO_BIN_EXE_berth"), &berth)
-    );
+    let (mut one, other, server) =
+        tokio::join!(start(&database), start(&database), Server::start(env!("CARGO_BIN_EXE_berth"), &berth));
     drop(server);
     let here = Project::new(&one);
     let there = here.through(&other);
 
-    let ([ada, bob, cy], [ada_there, bob_there, di]) = (
-        here.members(["Ada", "Bob", "Cy"]),
-        there.members(["Ada", "Bob", "Di"]),
-    );
+    let ([ada, bob, cy], [ada_there, bob_there, di]) =
+        (here.members(["Ada", "Bob", "Cy"]), there.members(["Ada", "Bob", "Di"]));
     let held = ada.reserve(&["a"]).await.unwrap();
     assert_eq!(code(di.reserve(&["a"]).await), "reservation_conflict");
     let dis = di.queue(&["a"]);
@@ -36,10 +28,7 @@ async fn replicas_share_one_queue_and_outlive_each_other() {
     let [eve] = there.members(["Eve"]);
     let stream = eve.follow().await;
     here.keep_up(&eve.revocation()).await;
-    assert_eq!(
-        [code(eve.reserve(&["b"]).await), end_of(stream).await],
-        ["key_revoked"; 2]
-    );
+    assert_eq!([code(eve.reserve(&["b"]).await), end_of(stream).await], ["key_revoked"; 2]);
 
     // Of two waiters on a replica that dies, the one that retries keeps its place and the other loses it.
     let held = ada.reserve(&["a"]).await.unwrap();
@@ -62,14 +51,6 @@ async fn replicas_share_one_queue_and_outlive_each_other() {
     let (stream, waiting) = (di.follow().await, bob_there.queue(&["a"]));
     there.until_waiting(&["Bob"]).await;
     drop(postgres);
-    assert_eq!(
-        [end_of(stream).await, code(waiting.await.unwrap())],
-        ["store_unavailable"; 2]
-    );
-    refused(
-        di.http.get(format!("{}/readyz", other.url)),
-        503,
-        "store_unavailable",
-    )
-    .await;
+    assert_eq!([end_of(stream).await, code(waiting.await.unwrap())], ["store_unavailable"; 2]);
+    refused(di.http.get(format!("{}/readyz", other.url)), 503, "store_unavailable").await;
 }

@@ -55,9 +55,11 @@ async fn a_machine_acts_only_as_its_own_agents_whose_reservations_go_with_their_
     mel.arbiter.release(&project.id, &held.id).await.unwrap();
 
     let mut brief = reserve(&one, Some(&request), "a");
-    brief["reserve"]["wanted"]["ttl_seconds"] = json!(59);
+    brief["reserve"]["wanted"]["ttl_seconds"] = json!(1);
     let granted = call(&actor, brief).await["reserved"].clone();
     assert_eq!((&granted["request_id"], &granted["holder"]["kind"]), (&json!(request), &json!("agent")));
+    let time = |field: &str| granted[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    assert_eq!(time("expires_at") - time("created_at"), 3600, "it outlasts its renewal, and an outage");
     call(&actor, reserve(&one, None, "b")).await;
     call(&actor, reserve(&two, None, "c")).await;
     wait::until("the request's reservation to be renewed", async || {

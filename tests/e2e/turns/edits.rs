@@ -67,6 +67,24 @@ async fn an_edit_waits_for_the_holder_and_never_undoes_its_work() {
     desk.until_held(&[]).await;
     assert_says(&desk.finish(&request, Decision::Allow).await.said(), &["file_changed"]);
 
+    // Only a command that names the file counts as reading it again.
+    let ran = |command: &str| {
+        did(
+            json!({"toolCallId": command, "kind": "execute", "title": command, "rawInput": {"command": command}}),
+        )
+    };
+    let script = [
+        did(call("read", "read", &["poem"])),
+        json!({"ask": call("another's", "other", &["x"]), "then": "echo between >>poem"}),
+        ran("date"),
+        edit("stale", "poem", "echo mine >poem"),
+        ran("cat poem"),
+        edit("fresh", "poem", "sed -i /between/d poem"),
+    ];
+    let request = desk.send(&agent, &steps(&script)).await;
+    let done = desk.finish(&request, Decision::Allow).await;
+    assert_says(&done.said(), &["allow_once;reject_once file_changed: ", ";allow_once;"]);
+
     // The file that is held comes after all that a timeline shows, and that one reservation takes.
     let pat = desk.person().await;
     let pats = pat.reserve(&project.id, &CreateReservation::new(["many/250"])).await.unwrap();

@@ -41,21 +41,10 @@ impl Arbiter {
         let data_dir = scratch.path().join("data");
         let mut command = command(binary, &data_dir);
         command.envs(variables.iter().copied());
-        let mut arbiter = Self {
-            url: String::new(),
-            metrics_url: None,
-            data_dir,
-            command,
-            child: None,
-            scratch,
-        };
-        arbiter
-            .launch()
-            .await
-            .unwrap_or_else(|status| panic!("berth-arbiter ended: {status}"));
-        arbiter
-            .command
-            .env("BERTH_ARBITER_LISTEN", arbiter.url.replace("http://", ""));
+        let mut arbiter =
+            Self { url: String::new(), metrics_url: None, data_dir, command, child: None, scratch };
+        arbiter.launch().await.unwrap_or_else(|status| panic!("berth-arbiter ended: {status}"));
+        arbiter.command.env("BERTH_ARBITER_LISTEN", arbiter.url.replace("http://", ""));
         arbiter
     }
 
@@ -98,32 +87,20 @@ impl Arbiter {
 
     async fn launch(&mut self) -> Result<(), ExitStatus> {
         let log = File::create(self.scratch.path().join("log")).expect("a log file");
-        self.command
-            .stdout(log.try_clone().expect("a second handle on the log"))
-            .stderr(log);
+        self.command.stdout(log.try_clone().expect("a second handle on the log")).stderr(log);
         self.child = Some(self.command.spawn().expect("berth-arbiter runs"));
-        let listening: Listening =
-            wait::until("berth-arbiter to say where it listens", async || {
-                let said = self
-                    .log()
-                    .lines()
-                    .find_map(|line| serde_json::from_str(line).ok());
-                said.map(Ok).or_else(|| self.ended().map(Err))
-            })
-            .await?;
+        let listening: Listening = wait::until("berth-arbiter to say where it listens", async || {
+            let said = self.log().lines().find_map(|line| serde_json::from_str(line).ok());
+            said.map(Ok).or_else(|| self.ended().map(Err))
+        })
+        .await?;
         self.url = listening.url;
-        self.metrics_url = listening
-            .metrics
-            .map(|address| format!("http://{address}/metrics"));
+        self.metrics_url = listening.metrics.map(|address| format!("http://{address}/metrics"));
         Ok(())
     }
 
     fn ended(&mut self) -> Option<ExitStatus> {
-        let status = self
-            .child
-            .as_mut()?
-            .try_wait()
-            .expect("the arbiter is our child")?;
+        let status = self.child.as_mut()?.try_wait().expect("the arbiter is our child")?;
         self.child = None;
         Some(status)
     }
@@ -132,10 +109,7 @@ impl Arbiter {
 /// `berth-arbiter` on a free port and this data directory, with none of the settings of whoever runs the tests.
 pub fn command(binary: impl AsRef<Path>, data_dir: &Path) -> Command {
     let mut command = Command::new(binary.as_ref());
-    command
-        .env_clear()
-        .env("BERTH_DATA_DIR", data_dir)
-        .env("BERTH_ARBITER_LISTEN", "127.0.0.1:0");
+    command.env_clear().env("BERTH_DATA_DIR", data_dir).env("BERTH_ARBITER_LISTEN", "127.0.0.1:0");
     command.stdin(Stdio::null());
     command
 }
@@ -147,10 +121,7 @@ impl Drop for Arbiter {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
-            eprintln!(
-                "---- the log of berth-arbiter ends with:\n{}",
-                tail.join("\n")
-            );
+            eprintln!("---- the log of berth-arbiter ends with:\n{}", tail.join("\n"));
         }
     }
 }

@@ -194,7 +194,7 @@ impl<'a> Calls<'a> {
             }
         }
         if call.kind == ToolKind::Execute && !call.reads && !call.denied {
-            self.knowledge.ran_a_command();
+            self.knowledge.ran(call.command.as_deref().unwrap_or(&call.title));
             self.turn.record(Entry::Command(CommandRun {
                 command: call.summary(),
                 exit_code: call.exit_code,

@@ -108,21 +108,25 @@ pub struct Knowledge(HashMap<String, Known>);
 
 struct Known {
     version: Version,
-    /// The agent has run a command since, which may have read or changed it.
-    in_doubt: bool,
+    place: PathBuf,
 }
 
 impl Knowledge {
     pub fn read(&mut self, footprint: &Footprint) {
-        footprint.files.iter().for_each(|(name, mark)| self.note(name, mark.version));
+        footprint.files.iter().for_each(|(name, mark)| self.note(name, mark, mark.version));
     }
 
     pub fn wrote(&mut self, footprint: &Footprint) {
-        footprint.files.iter().for_each(|(name, mark)| self.note(name, version(&mark.place)));
+        footprint.files.iter().for_each(|(name, mark)| self.note(name, mark, version(&mark.place)));
     }
 
-    pub fn ran_a_command(&mut self) {
-        self.0.values_mut().for_each(|known| known.in_doubt = true);
+    /// One that names a file is taken to have read or changed it, since some agents read in no other way.
+    pub fn ran(&mut self, command: &str) {
+        for known in self.0.values_mut() {
+            if known.place.file_name().is_some_and(|name| command.contains(&*name.to_string_lossy())) {
+                known.version = version(&known.place);
+            }
+        }
     }
 
     /// Refuses an edit that replaces a version which the agent has not seen. Its files are reserved by now.
@@ -135,10 +139,10 @@ impl Knowledge {
                 _ if footprint.replaces_text || (mark.patched == Some(true) && !may_move) => false,
                 // A directory does not show what has changed deep in it.
                 _ if waited && name.ends_with('/') => true,
-                Some(known) if waited || !known.in_doubt => known.version != now,
+                Some(known) => known.version != now,
                 // The holder may have written before this agent asked.
                 None if waited && now.is_some() => true,
-                _ => mark.version != now,
+                None => mark.version != now,
             }
         };
         let outdated: Vec<_> =
@@ -147,7 +151,7 @@ impl Knowledge {
             footprint.files.keys().for_each(|name| _ = self.0.remove(name));
             return Ok(());
         };
-        outdated.iter().for_each(|name| self.note(name, OUTDATED));
+        outdated.iter().for_each(|name| self.note(name, &footprint.files[*name], OUTDATED));
         let others =
             if outdated.len() > 1 { format!(" and {} more", outdated.len() - 1) } else { String::new() };
         let detail = format!(
@@ -157,9 +161,9 @@ impl Knowledge {
         Err(Fault::new("file_changed", detail))
     }
 
-    fn note(&mut self, name: &str, version: Version) {
+    fn note(&mut self, name: &str, mark: &Mark, version: Version) {
         if self.0.len() < MAX_KNOWN || self.0.contains_key(name) {
-            self.0.insert(name.to_owned(), Known { version, in_doubt: false });
+            self.0.insert(name.to_owned(), Known { version, place: mark.place.clone() });
         }
     }
 }

@@ -155,13 +155,12 @@ pub async fn put_file(
         }
     };
     let hold = hold(&api, &id, &caller, &target, true).await?;
-    let writing = async {
-        match call(&api, &id, target, operation).await? {
-            (FileReply::Send, stream) => upload.send(stream, &caller).await,
-            (reply, _) => Ok(reply),
-        }
+    let written = match call(&api, &id, target, operation).await {
+        Ok((FileReply::Send, stream)) => upload.send(stream, &caller, &hold).await,
+        other => other.map(|(reply, _)| reply),
     };
-    match hold.during(writing).await? {
+    hold.release().await;
+    match written? {
         FileReply::Written { entry, tag, created } if is_bounded(&entry) => {
             let status = if created { StatusCode::CREATED } else { StatusCode::OK };
             Ok((status, tagged(tag)?, Json(entry)).into_response())
@@ -186,10 +185,9 @@ pub async fn delete_file(
     Query(Deleting { recursive }): Query<Deleting>,
 ) -> Result<StatusCode, ApiError> {
     let hold = hold(&api, &id, &caller, &target, false).await?;
-    match hold
-        .during(call(&api, &id, target, Operation::Delete { recursive: recursive == Some(true) }))
-        .await?
-    {
+    let deleted = call(&api, &id, target, Operation::Delete { recursive: recursive == Some(true) }).await;
+    hold.release().await;
+    match deleted? {
         (FileReply::Deleted, _) => Ok(StatusCode::NO_CONTENT),
         (other, _) => Err(failure(other)),
     }

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{ANSWER_LIMIT, broken_off, failure};
-use crate::api::{access::Caller, problem::ApiError};
+use crate::api::{access::Caller, problem::ApiError, reserving::Hold};
 
 /// How long either end may keep a transfer waiting. It holds one of the tunnel's streams meanwhile.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -77,11 +77,16 @@ impl Upload {
 
     /// Gives the machine's verdict, which may come before the body's end. Without the empty frame
     /// that ends a whole body, the machine throws away what it got.
-    pub async fn send(&mut self, stream: Stream, caller: &Caller) -> Result<FileReply, ApiError> {
+    pub async fn send(
+        &mut self,
+        stream: Stream,
+        caller: &Caller,
+        hold: &Hold,
+    ) -> Result<FileReply, ApiError> {
         let (mut reader, mut writer) = stream.split();
         let sending = async {
             // A machine that has stopped listening has said why, or its stream is about to end.
-            let patience = if self.pass_on(&mut writer).await? { ANSWER_LIMIT } else { LINGER };
+            let patience = if self.pass_on(&mut writer, hold).await? { ANSWER_LIMIT } else { LINGER };
             sleep(patience).await;
             Err(broken_off())
         };
@@ -93,7 +98,7 @@ impl Upload {
     }
 
     /// Tells whether the machine took all of it.
-    async fn pass_on(&mut self, writer: &mut Writer) -> Result<bool, ApiError> {
+    async fn pass_on(&mut self, writer: &mut Writer, hold: &Hold) -> Result<bool, ApiError> {
         let mut length = 0;
         while let Some(bytes) = self.next().await? {
             length += bytes.len() as u64;
@@ -106,6 +111,7 @@ impl Upload {
                 }
             }
         }
+        hold.confirm().await?;
         Ok(is_taken(writer, &[]).await)
     }
 }
