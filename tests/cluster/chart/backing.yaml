@@ -40,6 +40,8 @@ spec:
   ports: [{port: 3000}]
 ---
 # In place of an Ingress controller, so that the test calls through the chart's Service and policy.
+# Without `nonblock`, a socat that connects just as a Service gains its first Pod can stall for good in a
+# read of that side, and never pass on the next request.
 apiVersion: v1
 kind: Pod
 metadata: {name: front, labels: {app: front}}
@@ -48,15 +50,15 @@ spec:
     - name: socat
       image: IMAGE
       resources: {requests: {cpu: 50m}}
-      command: [socat, "TCP-LISTEN:7420,fork,reuseaddr,nodelay,backlog=128", "TCP:berth:7420,nodelay"]
+      command: [socat, "TCP-LISTEN:7420,fork,reuseaddr,nodelay,backlog=128", "TCP:berth:7420,nodelay,nonblock"]
     - name: chosen
       image: IMAGE
       resources: {requests: {cpu: 20m}}
-      command: [socat, "TCP-LISTEN:7430,fork,reuseaddr,nodelay,backlog=128", "TCP:chosen:7420,nodelay"]
+      command: [socat, "TCP-LISTEN:7430,fork,reuseaddr,nodelay,backlog=128", "TCP:chosen:7420,nodelay,nonblock"]
     - name: arbiter
       image: IMAGE
       resources: {requests: {cpu: 20m}}
-      command: [socat, "TCP-LISTEN:7422,fork,reuseaddr,nodelay,backlog=128", "TCP:berth-arbiter:7422,nodelay"]
+      command: [socat, "TCP-LISTEN:7422,fork,reuseaddr,nodelay,backlog=128", "TCP:berth-arbiter:7422,nodelay,nonblock"]
 ---
 apiVersion: v1
 kind: Service
