@@ -59,7 +59,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     let url = format!("http://{}", listener.local_addr()?);
     let metrics = metrics_listener.as_ref().map(TcpListener::local_addr).transpose()?;
-    let router = api::router(api.clone(), &settings.cors_origins, metrics.is_none());
+    let router = api::router(api.clone(), &settings.cors_origins, &settings.canvas, metrics.is_none());
     if let Some(listener) = metrics_listener {
         tokio::spawn(axum::serve(listener, api::metrics_router(api)).into_future());
     }

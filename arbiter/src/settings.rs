@@ -11,7 +11,8 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use axum::http::HeaderValue;
-use berth_service::{cors, database::Database, log::LogFormat, parse};
+use berth_service::{cors, database::Database, log::LogFormat, parse, preview::Domain};
+use berth_web::Addresses;
 use clap::Parser;
 
 use crate::keys::Source;
@@ -23,6 +24,8 @@ const DATABASE_URL_FILE: &str = "BERTH_ARBITER_DATABASE_URL_FILE";
 const PUBLIC_KEY: &str = "BERTH_ARBITER_PUBLIC_KEY";
 const KEYS_URL: &str = "BERTH_ARBITER_KEYS_URL";
 const CORS_ORIGINS: &str = "BERTH_CORS_ORIGINS";
+const PUBLIC_URL: &str = "BERTH_PUBLIC_URL";
+const PREVIEW_URL: &str = "BERTH_PREVIEW_URL";
 const LOG: &str = "BERTH_LOG";
 const LOG_FORMAT: &str = "BERTH_LOG_FORMAT";
 
@@ -54,6 +57,12 @@ struct Flags {
     /// The origins whose pages may call, between commas, or `*`
     #[arg(long, env = CORS_ORIGINS, value_name = "ORIGINS")]
     cors_origins: Option<String>,
+    /// For the canvas: the orchestrator's API as browsers reach it
+    #[arg(long, env = PUBLIC_URL, value_name = "URL")]
+    public_url: Option<String>,
+    /// For the canvas: where previews are, such as https://*.previews.example.net
+    #[arg(long, env = PREVIEW_URL, value_name = "URL")]
+    preview_url: Option<String>,
     /// error, warn, info, debug or trace, then any MODULE=LEVEL after commas [default: info]
     #[arg(long, env = LOG, value_name = "FILTER")]
     log: Option<String>,
@@ -74,6 +83,7 @@ pub struct Settings {
     pub database: Database,
     pub keys: Source,
     pub cors_origins: Vec<HeaderValue>,
+    pub canvas: Addresses,
     pub log: String,
     pub log_format: Option<LogFormat>,
     pub supervised: bool,
@@ -98,6 +108,10 @@ impl Settings {
             metrics_listen: read(METRICS_LISTEN, flags.metrics_listen, parse::address)?,
             keys,
             cors_origins: read(CORS_ORIGINS, flags.cors_origins, cors::origins)?.unwrap_or_default(),
+            canvas: Addresses {
+                api: read(PUBLIC_URL, flags.public_url, parse::http_url)?,
+                previews: read(PREVIEW_URL, flags.preview_url, Domain::parse)?,
+            },
             log: read(LOG, flags.log, parse::log_filter)?.unwrap_or_else(|| "info".to_owned()),
             log_format: read(LOG_FORMAT, flags.log_format, log_format)?,
             supervised: flags.supervised,

@@ -34,6 +34,7 @@ pub enum KeysOf<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TokensOf<'a> {
+    Operator,
     Owner(&'a str),
     Project(&'a ProjectId),
 }
@@ -88,6 +89,10 @@ impl Client {
         send(self.at(Method::DELETE, &[&of.path()[..], &[id]].concat())).await.map(drop)
     }
 
+    pub async fn create_operator_token(&self, token: &CreateOperatorToken) -> Result<Token, Error> {
+        fetch(self.at(Method::POST, &TokensOf::Operator.path()).json(token)).await
+    }
+
     pub async fn create_owner_token(&self, owner: &str, token: &CreateOwnerToken) -> Result<Token, Error> {
         fetch(self.at(Method::POST, &TokensOf::Owner(owner).path()).json(token)).await
     }
@@ -113,6 +118,26 @@ impl Client {
     pub async fn revoke_subject(&self, id: &ProjectId, subject: &str) -> Result<(), Error> {
         let request = self.at(Method::DELETE, &TokensOf::Project(id).path());
         send(request.query(&[("subject", subject)])).await.map(drop)
+    }
+
+    /// A one-time stand-in for this client's token.
+    pub async fn create_ticket(&self, ticket: &CreateTicket) -> Result<Ticket, Error> {
+        fetch(self.at(Method::POST, &["tickets"]).json(ticket)).await
+    }
+
+    /// Gives the token that the ticket stood for. This client's own key is not sent.
+    pub async fn redeem_ticket(&self, ticket: &str) -> Result<RedeemedTicket, Error> {
+        let request = self.http.post(format!("{}/v1/tickets/redeem", self.base)).timeout(ANSWER_TIMEOUT);
+        fetch(request.json(&RedeemTicket { ticket: ticket.to_owned() })).await
+    }
+
+    pub async fn me(&self) -> Result<Me, Error> {
+        fetch(self.at(Method::GET, &["me"])).await
+    }
+
+    /// The server's address, without a slash at the end.
+    pub fn url(&self) -> &str {
+        &self.base
     }
 
     /// Oldest first.
@@ -151,10 +176,11 @@ impl<'a> KeysOf<'a> {
 }
 
 impl<'a> TokensOf<'a> {
-    fn path(self) -> [&'a str; 3] {
+    fn path(self) -> Vec<&'a str> {
         match self {
-            Self::Owner(id) => ["owners", id, "tokens"],
-            Self::Project(id) => ["projects", id.as_str(), "tokens"],
+            Self::Operator => vec!["operator", "tokens"],
+            Self::Owner(id) => vec!["owners", id, "tokens"],
+            Self::Project(id) => vec!["projects", id.as_str(), "tokens"],
         }
     }
 }

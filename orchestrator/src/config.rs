@@ -54,6 +54,8 @@ pub struct Config {
     pub outbox_limit: u64,
     pub events: events::EventSettings,
     pub limits: Limits,
+    /// Absent if browsers reach the API where it listens.
+    pub public_url: Option<url::Url>,
     /// Absent for names under `localhost`, on the API's port.
     pub preview_domain: Option<crate::preview::address::Domain>,
     pub pool: PoolSettings,

@@ -21,7 +21,7 @@ use crate::{
     feed::Feed,
     forge,
     gateway::{self, Gateway, Links},
-    metrics::{self, Scraper},
+    metrics::{self, METRICS, Overviews, Scraper},
     preview::{Previews, address::Domain},
     pusher::Pusher,
     queue,
@@ -89,8 +89,12 @@ impl Server {
             config.gateway_tls.clone(),
         )
         .await?;
-        let forges =
-            Arc::new(forge::Forges::new(forge, config.accounts.clone(), store.clone(), signals.clone())?);
+        let forges = Arc::new(forge::Forges::new(
+            forge.clone(),
+            config.accounts.clone(),
+            store.clone(),
+            signals.clone(),
+        )?);
         let caches = config.data_dir.join("cache");
         let pusher = Arc::new(
             Pusher::new(store.clone(), forges.clone(), signals.clone(), config.push_interval, &caches).await,
@@ -107,8 +111,15 @@ impl Server {
             limits,
         });
         let mut workers = JoinSet::new();
-        let arbiter = Arbiter::start(config.arbiter, &config.access, &store, &mut workers).await?;
+        let domain = config.preview_domain.unwrap_or_else(|| Domain::localhost(address.port()));
+        let public_url = config.public_url.map_or_else(|| for_browsers(address), Ok)?;
+        let canvas = berth_web::Addresses { api: Some(public_url), previews: Some(domain.clone()) };
+        let mut access = config.access;
+        let arbiter = Arbiter::start(config.arbiter, &access, canvas, &store, &mut workers).await?;
         let arbiter_url = arbiter.public_url().map(str::to_owned);
+        if let Some(canvas) = &arbiter_url {
+            berth_service::cors::allow(&mut access.cors_origins, canvas);
+        }
         let gateway = Arc::new(Gateway {
             arbiter: arbiter.clone(),
             store: store.clone(),
@@ -157,6 +168,8 @@ impl Server {
         workers.spawn(feed.clone().prune_timelines(config.events.timeline_retention));
         workers.spawn(webhooks::deliver(store.clone(), webhook_guard.clone()));
         let scraper = Arc::new(Scraper::new(store.clone(), links.clone(), pool_size));
+        let overviews = Overviews::new(scraper.clone(), &config.forge, config.push_interval);
+        workers.spawn(METRICS.history.keep(store.clone(), forge));
         let scraper_on_api = metrics_listener.is_none().then(|| scraper.clone());
         if let Some(listener) = metrics_listener {
             tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -165,8 +178,8 @@ impl Server {
 
         let stopping = CancellationToken::new();
         let operator_key = config.operator_key;
-        let domain = config.preview_domain.unwrap_or_else(|| Domain::localhost(address.port()));
         let previews = Previews::new(&store, domain, &operator_key).await?;
+        let guard = api::Guard::new(&store, access, &operator_key).await?;
         let api = Api {
             reconciler: reconciler.clone(),
             store: store.clone(),
@@ -179,9 +192,10 @@ impl Server {
             previews,
             arbiter,
             activity: api::Activity::default(),
-            guard: api::Guard::new(&store, config.access).await?,
+            guard,
             feed,
             webhook_guard,
+            overviews,
             scraper: scraper_on_api,
             stopping: stopping.clone(),
         };
@@ -222,6 +236,7 @@ impl Server {
         if let Ok(Err(error)) = tokio::time::timeout(GRACE, self.reconciler.leave_pool()).await {
             tracing::warn!(error = format!("{error:#}"), "blank machines are left for the next server");
         }
+        let _ = tokio::time::timeout(LAST_WORDS, METRICS.history.flush(&self.store)).await;
         let _ = tokio::time::timeout(LAST_WORDS, self.replicas.leave()).await;
         if !drained && tokio::time::timeout(LAST_WORDS, &mut self.http).await.is_err() {
             self.http.abort();
@@ -261,6 +276,14 @@ async fn serve_http(listener: TcpListener, api: Arc<Api>) {
     // It retries a failed accept by itself, and so never fails.
     let router = api::with_previews(api.clone(), api::router(api));
     let _ = axum::serve(listener, router).with_graceful_shutdown(stopping).await;
+}
+
+/// A Content-Security-Policy cannot name an IPv6 address.
+fn for_browsers(address: SocketAddr) -> Result<url::Url, url::ParseError> {
+    match dialable(address) {
+        own if own.ip() == Ipv6Addr::LOCALHOST => format!("http://localhost:{}", own.port()).parse(),
+        own => format!("http://{}", SocketAddr::new(own.ip(), own.port())).parse(),
+    }
 }
 
 /// A server that listens on every address is called on loopback.

@@ -8,7 +8,7 @@ use axum::http::{
 };
 use berth_protocol::api::FileEntry;
 use tower_http::cors::{AllowOrigin, CorsLayer};
-use url::Url;
+use url::{Host, Url};
 
 const PREFLIGHT_LIFE: Duration = Duration::from_secs(3600);
 
@@ -28,6 +28,22 @@ pub fn layer(origins: &[HeaderValue]) -> Option<CorsLayer> {
         .expose_headers([RETRY_AFTER, ETAG, HeaderName::from_static(FileEntry::EXECUTABLE_HEADER)])
         .max_age(PREFLIGHT_LIFE);
     Some(layer)
+}
+
+/// Adds the origin of the page at `url`. One on loopback has two names.
+pub fn allow(origins: &mut Vec<HeaderValue>, url: &str) {
+    let Some(url) = Url::parse(url).ok().filter(|_| *origins != ["*"]) else { return };
+    let mut alias = url.clone();
+    let _ = match url.host() {
+        Some(Host::Ipv4(address)) if address.is_loopback() => alias.set_host(Some("localhost")),
+        Some(Host::Ipv6(address)) if address.is_loopback() => alias.set_host(Some("localhost")),
+        Some(Host::Domain("localhost")) => alias.set_host(Some("127.0.0.1")),
+        _ => Ok(()),
+    };
+    for origin in [url, alias].map(|url| HeaderValue::try_from(url.origin().ascii_serialization())) {
+        let new = origin.ok().filter(|origin| !origins.contains(origin));
+        origins.extend(new);
+    }
 }
 
 /// Reads `BERTH_CORS_ORIGINS`.
@@ -51,6 +67,19 @@ pub fn origins(text: &str) -> Result<Vec<HeaderValue>, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_is_allowed_beside_the_listed_origins() {
+        let check = |listed: &str, page, expected: &[&str]| {
+            let mut all = origins(listed).unwrap();
+            allow(&mut all, page);
+            assert_eq!(all, expected);
+        };
+        check("*", "https://a.example", &["*"]);
+        check("https://a.example", "https://a.example/arbiter", &["https://a.example"]);
+        check("http://a", "http://127.0.0.1:1", &["http://a", "http://127.0.0.1:1", "http://localhost:1"]);
+        check("http://a", "http://localhost:1", &["http://a", "http://localhost:1", "http://127.0.0.1:1"]);
+    }
 
     #[test]
     fn an_origin_is_read_as_a_browser_sends_it() {

@@ -9,6 +9,7 @@ pub mod database;
 pub mod extract;
 pub mod log;
 pub mod parse;
+pub mod preview;
 pub mod problem;
 pub mod random;
 pub mod stream;

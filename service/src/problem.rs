@@ -66,17 +66,16 @@ impl IntoResponse for Refusal {
     }
 }
 
+pub fn no_such_route() -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. /openapi.json lists them.")
+}
+
 /// Answers a route or a method that the router lacks with a problem too.
 pub fn with_fallbacks<S: Clone + Send + Sync + 'static>(router: Router<S>) -> Router<S> {
-    router
-        .fallback(async || {
-            let detail = "There is no such route. /openapi.json lists them.";
-            Refusal::new(StatusCode::NOT_FOUND, "no_such_route", detail)
-        })
-        .method_not_allowed_fallback(async |method: Method| {
-            let detail = format!("This route does not take {method}. /openapi.json says what it takes.");
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        })
+    router.fallback(async || no_such_route()).method_not_allowed_fallback(async |method: Method| {
+        let detail = format!("This route does not take {method}. /openapi.json says what it takes.");
+        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
+    })
 }
 
 /// Adds what all routes share: the bearer scheme `key`, and a `Problem` as the default answer.

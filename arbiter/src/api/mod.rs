@@ -23,6 +23,7 @@ use berth_service::{
     cors,
     problem::{describe, with_fallbacks},
 };
+use berth_web::Addresses;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use utoipa::openapi::OpenApi;
@@ -60,12 +61,14 @@ type Shared = State<Arc<Api>>;
 )]
 struct Document;
 
-pub fn router(api: Arc<Api>, origins: &[HeaderValue], with_metrics: bool) -> Router {
+pub fn router(api: Arc<Api>, origins: &[HeaderValue], canvas: &Addresses, with_metrics: bool) -> Router {
     let mut router = Router::from(described_routes()).route(UPKEEP_ROUTE, post(upkeep::keep_up));
     if with_metrics {
         router = router.route("/metrics", get(operating::metrics));
     }
-    let router = with_fallbacks(router).layer(middleware::from_fn(log)).with_state(api);
+    let router = with_fallbacks(router.merge(berth_web::canvas(canvas)))
+        .layer(middleware::from_fn(log))
+        .with_state(api);
     match cors::layer(origins) {
         // Around the whole, so that a preflight meets no route.
         Some(cors) => Router::new().fallback_service(router).layer(cors),

@@ -27,7 +27,7 @@ const REVOCATION_CHECK: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Caller {
-    /// `None` for the operator.
+    /// `None` for the operator key.
     bearer: Option<Arc<Bearer>>,
     store: Store,
     pub(super) notes: Arc<Notes>,
@@ -61,14 +61,14 @@ impl Caller {
         Self { bearer: bearer.map(Arc::new), store, notes: Arc::default() }
     }
 
-    /// `None` for the operator.
+    /// `None` for the operator key.
     pub fn key(&self) -> Option<&KeyRecord> {
         self.bearer.as_ref().map(|bearer| &bearer.key)
     }
 
     pub fn scope(&self) -> Scope {
         match self.key().map(|key| key.grant.clone()) {
-            None => Scope::All,
+            None | Some(Grant::OperatorToken { .. }) => Scope::All,
             Some(Grant::ApplicationKey { application }) => Scope::Application(application),
             Some(Grant::OwnerKey { owner } | Grant::OwnerToken { owner }) => Scope::Owner(owner),
             Some(Grant::ProjectToken { project, .. }) => Scope::Project(project),
@@ -76,10 +76,10 @@ impl Caller {
     }
 
     pub fn actor(&self) -> Actor {
-        let Some(Bearer { key, holder_name, .. }) = self.bearer.as_deref() else {
-            return Actor { kind: ActorKind::Operator, id: "operator".into(), name: "operator".into() };
-        };
+        let operator = || Actor { kind: ActorKind::Operator, id: "operator".into(), name: "operator".into() };
+        let Some(Bearer { key, holder_name, .. }) = self.bearer.as_deref() else { return operator() };
         let (kind, id, name) = match &key.grant {
+            Grant::OperatorToken { .. } => return operator(),
             Grant::ApplicationKey { application } => (ActorKind::Application, application, holder_name),
             Grant::OwnerKey { owner } | Grant::OwnerToken { owner } => (ActorKind::Owner, owner, holder_name),
             Grant::ProjectToken { subject, .. } => {
@@ -119,11 +119,19 @@ impl Caller {
     /// Fails for a token, which must leave nothing behind that acts for longer than it does.
     pub fn lasting(&self) -> Result<(), ApiError> {
         match self.key().and_then(|key| key.expires_at) {
+            Some(_) if self.scope() == Scope::All => {
+                Err(forbidden("A token may not do this. Use the operator key."))
+            }
             Some(_) => {
                 Err(forbidden("A token may not do this. Use a key of the owner or of its application."))
             }
             None => Ok(()),
         }
+    }
+
+    /// [`Self::lasting`], but an operator token passes: the dashboard manages keys with one.
+    pub fn over_keys(&self) -> Result<(), ApiError> {
+        if self.scope() == Scope::All { Ok(()) } else { self.lasting() }
     }
 
     /// Fails for a project token.
@@ -217,7 +225,7 @@ impl FromRequestParts<Arc<Api>> for Operator {
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
         match Caller::from_request_parts(parts, api).await?.scope() {
             Scope::All => Ok(Self),
-            _ => Err(forbidden("Only the operator's key may do this.")),
+            _ => Err(forbidden("Only the operator may do this.")),
         }
     }
 }

@@ -18,7 +18,7 @@ use axum::{
 };
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use tower_http::cors::CorsLayer;
 
 use super::{
@@ -29,7 +29,11 @@ use super::{
     records::Auditing,
     secret::{self, Bucket, Stamp},
 };
-use crate::{clock, config::AccessSettings, store::Store};
+use crate::{
+    clock,
+    config::AccessSettings,
+    store::{Grant, Store},
+};
 
 /// How many seconds' worth of requests may come at once.
 const BURST: NonZeroU32 = NonZeroU32::new(5).unwrap();
@@ -41,9 +45,11 @@ const A_DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Guard {
     pub(super) stamp: Stamp,
+    /// Stands for the operator key. Only the operator tokens that have it count.
+    pub(super) mark: String,
     settings: AccessSettings,
     rates: Option<Rates>,
-    /// By hash. A key that has ended never counts again, so the store is asked about it only once.
+    /// By hash. A key or a ticket that has ended never counts again, so the store is asked about it only once.
     ended: Mutex<HashMap<[u8; 32], Ended>>,
 }
 
@@ -53,7 +59,12 @@ struct Rates {
 }
 
 impl Guard {
-    pub async fn new(store: &Store, settings: AccessSettings) -> anyhow::Result<Self> {
+    /// It revokes the operator tokens of any other operator key.
+    pub async fn new(
+        store: &Store,
+        settings: AccessSettings,
+        operator_key: &SecretString,
+    ) -> anyhow::Result<Self> {
         let limiter = |rate: NonZeroU32| {
             RateLimiter::keyed(Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST)))
         };
@@ -61,7 +72,10 @@ impl Guard {
             owners: limiter(rate),
             applications: limiter(rate.saturating_mul(APPLICATION_SHARES)),
         });
-        Ok(Self { stamp: Stamp::new(&store.key_stamp().await?)?, settings, rates, ended: Mutex::default() })
+        let stamp = Stamp::new(&store.key_stamp().await?)?;
+        let mark = stamp.mark(operator_key.expose_secret());
+        store.revoke_operator_tokens_except(&mark).await?;
+        Ok(Self { stamp, mark, settings, rates, ended: Mutex::default() })
     }
 
     pub(super) fn cors(&self) -> Option<CorsLayer> {
@@ -71,6 +85,7 @@ impl Guard {
     fn pace(&self, bucket: Bucket) -> Result<(), ApiError> {
         let Some(rates) = &self.rates else { return Ok(()) };
         let (limiter, key, who) = match bucket {
+            Bucket::Operator => return Ok(()),
             Bucket::Owner(key) => (&rates.owners, key, "The owner's keys and tokens are"),
             Bucket::Application(key) => (&rates.applications, key, "The application is"),
         };
@@ -80,6 +95,18 @@ impl Guard {
             ApiError::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", detail)
                 .retry_after(refusal.wait_time_from(limiter.clock().now()))
         })
+    }
+
+    pub(super) fn has_ended(&self, hash: &[u8; 32]) -> Option<Ended> {
+        self.ended().get(hash).copied()
+    }
+
+    pub(super) fn note_ended(&self, hash: [u8; 32], why: Ended) {
+        let mut ended = self.ended();
+        if ended.len() >= MOST_ENDED_KEYS {
+            ended.clear();
+        }
+        ended.insert(hash, why);
     }
 
     fn ended(&self) -> std::sync::MutexGuard<'_, HashMap<[u8; 32], Ended>> {
@@ -121,6 +148,7 @@ pub async fn tidy(api: Arc<Api>) {
         }
         let round = async {
             api.store.forget_tokens_expired_before(ago(A_DAY)).await?;
+            api.store.forget_tickets_expired_before(clock::now()).await?;
             api.store.forget_replies_before(ago(A_DAY)).await?;
             api.store.forget_audit_before(retention.map_or(Timestamp::MIN, ago)).await
         };
@@ -134,7 +162,7 @@ pub async fn tidy(api: Arc<Api>) {
     }
 }
 
-fn presented(headers: &HeaderMap) -> Result<&str, ApiError> {
+pub(super) fn presented(headers: &HeaderMap) -> Result<&str, ApiError> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let websocket = headers.get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
     match header.and_then(|header| header.split_once(' ')) {
@@ -163,21 +191,25 @@ pub(super) async fn authenticate(api: &Arc<Api>, key: &str) -> Result<Caller, Ap
     let bucket =
         guard.stamp.check(key).ok_or_else(|| unauthorized("The key is not one that this server knows."))?;
     // Before the rate, so that someone who was shown the door cannot use up the owner's.
-    if let Some(&why) = guard.ended().get(&hash) {
+    if let Some(why) = guard.has_ended(&hash) {
         return Err(why.into());
     }
     guard.pace(bucket)?;
-    let why = match api.store.bearer(&hash).await? {
-        Some(bearer) if bearer.key.expires_at.is_some_and(|time| time <= clock::now()) => Ended::Expired,
-        Some(bearer) => return Ok(Caller::new(Some(bearer), api.store.clone())),
-        None => Ended::Revoked,
-    };
-    let mut ended = guard.ended();
-    if ended.len() >= MOST_ENDED_KEYS {
-        ended.clear();
-    }
-    ended.insert(hash, why);
-    Err(why.into())
+    look_up(api, &hash).await?.map_err(|why| {
+        guard.note_ended(hash, why);
+        why.into()
+    })
+}
+
+/// Whose key or token has that hash.
+pub(super) async fn look_up(api: &Api, hash: &[u8; 32]) -> anyhow::Result<Result<Caller, Ended>> {
+    let Some(bearer) = api.store.bearer(hash).await? else { return Ok(Err(Ended::Revoked)) };
+    Ok(match &bearer.key.grant {
+        // A replica that still has the old operator key may have minted it since this one started.
+        Grant::OperatorToken { mark } if *mark != api.guard.mark => Err(Ended::Revoked),
+        _ if bearer.key.expires_at.is_some_and(|time| time <= clock::now()) => Err(Ended::Expired),
+        _ => Ok(Caller::new(Some(bearer), api.store.clone())),
+    })
 }
 
 fn unauthorized(detail: &str) -> ApiError {

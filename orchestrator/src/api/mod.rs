@@ -10,6 +10,7 @@ mod checkpoints;
 mod create;
 mod credentials;
 mod encryption;
+mod envelope;
 mod events;
 mod exec;
 mod files;
@@ -21,6 +22,7 @@ mod machines;
 mod metrics;
 mod once;
 mod output;
+mod overview;
 mod owner_credentials;
 mod owners;
 mod paging;
@@ -32,6 +34,7 @@ mod records;
 mod requests;
 mod reserving;
 mod secret;
+mod signin;
 mod stream;
 mod terminals;
 mod timeline;
@@ -80,6 +83,7 @@ pub struct Api {
     pub arbiter: Arc<crate::arbiter::Arbiter>,
     pub feed: Arc<crate::feed::Feed>,
     pub webhook_guard: crate::webhooks::Guard,
+    pub overviews: crate::metrics::Overviews,
     /// Absent when the metrics have a port of their own.
     pub scraper: Option<Arc<crate::metrics::Scraper>>,
     /// Cancelled when the server begins to shut down.
@@ -106,7 +110,7 @@ struct Document;
 
 pub fn router(api: Arc<Api>) -> Router {
     let guarded = guarded_routes().route_layer(middleware::from_fn_with_state(api.clone(), guard::guard));
-    let router = with_fallbacks(Router::from(guarded.merge(open_routes())))
+    let router = with_fallbacks(Router::from(guarded.merge(open_routes())).merge(berth_web::dashboard()))
         .layer(middleware::from_fn(log))
         .with_state(api.clone());
     match api.guard.cors() {
@@ -161,6 +165,9 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(machines::list_machines))
         .routes(routes!(machines::get_machine))
         .routes(routes!(machines::get_machine_logs))
+        .routes(routes!(machines::revoke_machine))
+        .routes(routes!(overview::get_overview))
+        .routes(routes!(overview::get_resources))
         .routes(routes!(pause::free_blocked_machines))
         .routes(routes!(pause::get_pause, pause::pause_opens, pause::resume_opens))
         .routes(routes!(applications::create_application, applications::list_applications))
@@ -171,6 +178,10 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(owners::get_owner, owners::update_owner, owners::delete_owner))
         .routes(routes!(keys::create_owner_key, keys::list_owner_keys))
         .routes(routes!(keys::get_owner_key, keys::revoke_owner_key))
+        .routes(routes!(signin::get_me))
+        .routes(routes!(signin::create_ticket))
+        .routes(routes!(tokens::create_operator_token, tokens::list_operator_tokens))
+        .routes(routes!(tokens::get_operator_token, tokens::revoke_operator_token))
         .routes(routes!(tokens::create_owner_token, tokens::list_owner_tokens))
         .routes(routes!(tokens::get_owner_token, tokens::revoke_owner_token))
         .routes(routes!(
@@ -198,6 +209,7 @@ fn open_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(health::readyz))
         .routes(routes!(health::openapi))
         .routes(routes!(tokens::get_public_keys))
+        .routes(routes!(signin::redeem_ticket))
         .routes(routes!(forge::forge_callback))
 }
 

@@ -1,4 +1,4 @@
-//! `Idempotency-Key`, for the requests that create applications, owners, keys, tokens and webhooks.
+//! `Idempotency-Key`, for the requests that create applications, owners, keys, tokens, tickets and webhooks.
 //!
 //! Their answers hold secrets. So each is kept encrypted with the caller's own key, and only whoever
 //! made the request can have it repeated.
@@ -11,19 +11,13 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use chacha20poly1305::{
-    KeyInit, XChaCha20Poly1305, XNonce,
-    aead::{Aead, Payload},
-};
-use sha2::{Digest, Sha256};
 
-use super::{create::idempotency_key, extract, problem::ApiError};
+use super::{create::idempotency_key, envelope::Envelope, extract, problem::ApiError};
 use crate::{
-    clock, random,
+    clock,
     store::{Store, Turn},
 };
 
-const NONCE_BYTES: usize = 24;
 const LARGEST_REPLY: usize = 1 << 20;
 
 /// Handles the request, unless it repeats one of the last day. `key` is the one that it came with.
@@ -38,6 +32,7 @@ pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Resu
                     | "owners"
                     | "keys"
                     | "tokens"
+                    | "tickets"
                     | "previews"
                     | "terminals"
                     | "webhooks"
@@ -49,16 +44,15 @@ pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Resu
     let (parts, body) = request.into_parts();
     let bytes = extract::bytes(Request::new(body)).await?;
     let asked = [parts.uri.to_string().as_bytes(), b"\n", &bytes].concat();
-    let derive = |purpose: &str| Sha256::digest(format!("berth {purpose}\n{key}\n{name}"));
-    let (id, cipher) = (derive("reply id"), XChaCha20Poly1305::new(&derive("reply key")));
-    match store.take_turn(&id, clock::now()).await? {
+    let envelope = Envelope::new("reply", &format!("{key}\n{name}"));
+    match store.take_turn(&envelope.id, clock::now()).await? {
         Turn::First => {}
         Turn::UnderWay => {
             let detail = "A request with this Idempotency-Key is still under way. Try again in a moment.";
             return Err(ApiError::new(StatusCode::CONFLICT, "request_in_progress", detail));
         }
         Turn::Answered(sealed) => {
-            return unseal(&cipher, &asked, &sealed).ok_or_else(|| {
+            return unseal(&envelope, &asked, &sealed).ok_or_else(|| {
                 let detail = "This Idempotency-Key was used for a different request. Use a new key.";
                 ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", detail)
             });
@@ -67,24 +61,17 @@ pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Resu
 
     let (head, body) = next.run(Request::from_parts(parts, bytes.into())).await.into_parts();
     let reply = body::to_bytes(body, LARGEST_REPLY).await.context("cannot read an answer")?;
-    let sealed = head.status.is_success().then(|| seal(&cipher, &asked, head.status, &reply)).flatten();
+    let plain = [head.status.as_str().as_bytes(), &reply].concat();
+    let sealed = head.status.is_success().then(|| envelope.seal(&asked, &plain)).flatten();
     // The work is done, so the caller is better served by its answer than by this failure.
-    if let Err(error) = store.record_reply(&id, sealed).await {
+    if let Err(error) = store.record_reply(&envelope.id, sealed).await {
         tracing::warn!(error = format!("{error:#}"), "an answer was not kept for its Idempotency-Key");
     }
     Ok(Response::from_parts(head, Body::from(reply)))
 }
 
-/// It opens only for the same request.
-fn seal(cipher: &XChaCha20Poly1305, asked: &[u8], status: StatusCode, reply: &[u8]) -> Option<Vec<u8>> {
-    let (nonce, plain) = (random::bytes::<NONCE_BYTES>(), [status.as_str().as_bytes(), reply].concat());
-    let sealed = cipher.encrypt(&XNonce::from(nonce), Payload { msg: &plain, aad: asked }).ok()?;
-    Some([&nonce[..], &sealed].concat())
-}
-
-fn unseal(cipher: &XChaCha20Poly1305, asked: &[u8], sealed: &[u8]) -> Option<Response> {
-    let (nonce, msg) = sealed.split_first_chunk::<NONCE_BYTES>()?;
-    let plain = cipher.decrypt(nonce.into(), Payload { msg, aad: asked }).ok()?;
+fn unseal(envelope: &Envelope, asked: &[u8], sealed: &[u8]) -> Option<Response> {
+    let plain = envelope.open(asked, sealed)?;
     let (status, reply) = plain.split_first_chunk::<3>()?;
     let status = StatusCode::from_bytes(status).ok()?;
     Some((status, [(CONTENT_TYPE, "application/json")], reply.to_vec()).into_response())

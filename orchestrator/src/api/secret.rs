@@ -1,5 +1,5 @@
 //! The text of a key or a token: a prefix, and in hexadecimal its rate's bucket, 192 random bits and a stamp.
-//! A project token has the JWT that the arbiter reads after its prefix.
+//! A project token has the JWT that the arbiter reads after its prefix. A ticket has no bucket.
 //!
 //! The stamp lets a replica turn away what it never issued, and the bucket what comes too fast,
 //! both without the store.
@@ -15,12 +15,15 @@ use crate::{
 const BUCKET_BYTES: usize = 8;
 const RANDOM_BYTES: usize = 24;
 const STAMP_BYTES: usize = 8;
+const MARK_BYTES: usize = 8;
+const TICKET_PREFIX: &str = "berth_tk_";
 
 pub struct Stamp(Hmac<Sha256>);
 
 /// Whose rate a request counts against.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bucket {
+    Operator,
     Application(u64),
     Owner(u64),
 }
@@ -38,23 +41,47 @@ impl Stamp {
     pub fn issue_with(&self, grant: &Grant, extra: &str) -> String {
         let (kind, holder) = grant.collection();
         let bucket = hex::encode(&hash(grant.owner().unwrap_or(holder))[..BUCKET_BYTES]);
-        let body = format!("{}{extra}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>());
+        self.stamped(format!("{}{extra}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>()))
+    }
+
+    pub fn issue_ticket(&self) -> String {
+        self.stamped(format!("{TICKET_PREFIX}{}", random::hex::<RANDOM_BYTES>()))
+    }
+
+    /// Tells one operator key from another, without being either.
+    pub fn mark(&self, operator_key: &str) -> String {
+        let mark = self.0.clone().chain_update("operator key\n").chain_update(operator_key);
+        hex::encode(&mark.finalize().into_bytes()[..MARK_BYTES])
+    }
+
+    /// `None` unless this installation issued it, as a key or a token.
+    pub fn check(&self, text: &str) -> Option<Bucket> {
+        let body = self.body(text).filter(|body| !body.starts_with(TICKET_PREFIX))?;
+        let (_, digits) = body.rsplit_once('_')?;
+        let bucket = u64::from_str_radix(digits.get(..2 * BUCKET_BYTES)?, 16).ok()?;
+        Some(match body {
+            _ if body.starts_with(prefix(KeyKind::OperatorToken)) => Bucket::Operator,
+            _ if body.starts_with(prefix(KeyKind::ApplicationKey)) => Bucket::Application(bucket),
+            _ => Bucket::Owner(bucket),
+        })
+    }
+
+    pub fn is_ticket(&self, text: &str) -> bool {
+        text.starts_with(TICKET_PREFIX) && self.body(text).is_some()
+    }
+
+    fn stamped(&self, body: String) -> String {
         let stamp = self.0.clone().chain_update(&body).finalize().into_bytes();
         body + &hex::encode(&stamp[..STAMP_BYTES])
     }
 
-    /// `None` unless this installation issued it.
-    pub fn check(&self, text: &str) -> Option<Bucket> {
+    /// The text less its stamp, if that is right.
+    fn body<'a>(&self, text: &'a str) -> Option<&'a str> {
         let (body, stamp) = text.split_at_checked(text.len().checked_sub(2 * STAMP_BYTES)?)?;
         // In capitals it would have another hash, and so pass for a key that was not yet looked up.
         let stamp = hex::decode(stamp).ok().filter(|bytes| hex::encode(bytes) == stamp)?;
         self.0.clone().chain_update(body).verify_truncated_left(&stamp).ok()?;
-        let (_, digits) = body.rsplit_once('_')?;
-        let bucket = u64::from_str_radix(digits.get(..2 * BUCKET_BYTES)?, 16).ok()?;
-        match body.starts_with(prefix(KeyKind::ApplicationKey)) {
-            true => Some(Bucket::Application(bucket)),
-            false => Some(Bucket::Owner(bucket)),
-        }
+        Some(body)
     }
 }
 
@@ -65,6 +92,7 @@ pub fn hash(text: &str) -> [u8; 32] {
 
 fn prefix(kind: KeyKind) -> &'static str {
     match kind {
+        KeyKind::OperatorToken => "berth_op_",
         KeyKind::ApplicationKey => "berth_ak_",
         KeyKind::OwnerKey => "berth_ok_",
         KeyKind::OwnerToken => "berth_ot_",
@@ -78,6 +106,7 @@ mod tests {
         ProjectId,
         api::Role,
         arbiter::{Claims, Standing},
+        redact::{MASK, redact},
     };
     use berth_service::token::Signer;
 
@@ -85,12 +114,14 @@ mod tests {
     use crate::preview::crossing::Secrets;
 
     #[test]
-    fn every_kind_of_key_is_kept_from_a_preview() {
+    fn every_kind_of_key_is_masked_and_kept_from_a_preview() {
         let (stamp, owner) = (Stamp::new(b"one").unwrap(), || "a".to_owned());
         let claims = Claims::new("tok".into(), jiff::Timestamp::MAX, Standing::Orchestrator);
         let signed = Signer::new(&[1; 32]).unwrap().sign(&claims) + "_";
         let project = ProjectId::from_bytes([1; 10]);
         for key in [
+            stamp.issue_ticket(),
+            stamp.issue(&Grant::OperatorToken { mark: stamp.mark("key") }),
             stamp.issue(&Grant::ApplicationKey { application: owner() }),
             stamp.issue(&Grant::OwnerKey { owner: owner() }),
             stamp.issue(&Grant::OwnerToken { owner: owner() }),
@@ -99,10 +130,9 @@ mod tests {
                 &signed,
             ),
         ] {
-            assert!(
-                stamp.check(&key).is_some() && Secrets::new("other".into()).are_in(key.as_bytes()),
-                "{key}"
-            );
+            assert_ne!(stamp.check(&key).is_some(), stamp.is_ticket(&key), "{key}");
+            assert!(Secrets::new("other".into()).are_in(key.as_bytes()), "{key}");
+            assert_eq!(redact(&key, &[]), MASK);
         }
     }
 

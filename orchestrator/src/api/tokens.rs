@@ -1,11 +1,15 @@
-//! Tokens: short-lived, for an owner or for a person in one project.
+//! Tokens: short-lived, for the operator, for an owner or for a person in one project.
 
 use std::time::Duration;
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{
+    Json,
+    extract::{Path, State, rejection::PathRejection},
+    http::StatusCode,
+};
 use berth_protocol::{
     ProjectId,
-    api::{CreateOwnerToken, CreateProjectToken, Page, Role, Token},
+    api::{CreateOperatorToken, CreateOwnerToken, CreateProjectToken, Page, Role, Token},
 };
 use berth_service::token::KeySet;
 use serde::Deserialize;
@@ -13,7 +17,7 @@ use utoipa::IntoParams;
 
 use super::{
     Api, Shared,
-    access::{Caller, ForOwner, Managing, forbidden},
+    access::{Caller, ForOwner, Managing, Operator, forbidden},
     extract::{Body, Nothing, Part, Query},
     keys::{self, Created, LONGEST_NAME, Once},
     paging::{self, Listed, Paging},
@@ -26,8 +30,9 @@ use crate::{
 };
 
 const DEFAULT_TTL: u64 = 3600;
+const LONGEST_OPERATOR_TTL: u64 = 24 * 3600;
 const LONGEST_OWNER_TTL: u64 = 24 * 3600;
-const LONGEST_PROJECT_TTL: u64 = 7 * 24 * 3600;
+pub const LONGEST_PROJECT_TTL: u64 = 7 * 24 * 3600;
 /// A revocation has to follow the whole chain, and the databases follow only so far.
 const MOST_MINTERS: i64 = 8;
 
@@ -48,6 +53,64 @@ pub struct Listing {
 pub struct Revoking {
     /// Whose tokens to revoke.
     subject: String,
+}
+
+/// Mint a token for the operator
+///
+/// It may do all that the operator key may, except use webhooks and change an owner's forge. It stops
+/// counting when the operator key changes.
+#[utoipa::path(post, path = "/v1/operator/tokens", tag = "access", params(Once),
+    request_body = Option<CreateOperatorToken>,
+    responses((status = 201, description = "The token, whose secret is not shown again.", body = Token)))]
+pub async fn create_operator_token(
+    State(api): Shared,
+    _: Operator,
+    caller: Caller,
+    _: Query<Nothing>,
+    Body(request): Body<CreateOperatorToken>,
+) -> Created<Token> {
+    let ttl = ttl(request.ttl_seconds, LONGEST_OPERATOR_TTL)?;
+    mint(&api, &caller, Grant::OperatorToken { mark: api.guard.mark.clone() }, request.name, ttl).await
+}
+
+/// List the operator's tokens, oldest first
+#[utoipa::path(get, path = "/v1/operator/tokens", tag = "access", params(Paging),
+    responses((status = 200, description = "A page of those that still count, without their secrets.", body = Page<Token>)))]
+pub async fn list_operator_tokens(
+    State(api): Shared,
+    _: Operator,
+    Query(query): Query<Paging>,
+) -> Listed<Token> {
+    list(&api, operators(&api), None, paging::slice(query.cursor, query.limit)?).await
+}
+
+/// Read an operator token
+#[utoipa::path(get, path = "/v1/operator/tokens/{token}", tag = "access",
+    params(("token" = String, Path, description = "The token's id.")),
+    responses((status = 200, description = "The token, without its secret.", body = Token)))]
+pub async fn get_operator_token(
+    State(api): Shared,
+    _: Operator,
+    token: Result<Path<String>, PathRejection>,
+    _: Query<Nothing>,
+) -> Result<Json<Token>, ApiError> {
+    Ok(Json(view(
+        &api,
+        keys::find(&api, operators(&api), token.as_deref().map_or("", String::as_str)).await?,
+    )))
+}
+
+/// Revoke an operator token, and those that it minted
+#[utoipa::path(delete, path = "/v1/operator/tokens/{token}", tag = "access",
+    params(("token" = String, Path, description = "The token's id.")),
+    responses((status = 204, description = "It is revoked.")))]
+pub async fn revoke_operator_token(
+    State(api): Shared,
+    _: Operator,
+    token: Result<Path<String>, PathRejection>,
+    _: Query<Nothing>,
+) -> Result<StatusCode, ApiError> {
+    keys::revoke(&api, operators(&api), token.as_deref().map_or("", String::as_str)).await
 }
 
 /// Mint a token for an owner
@@ -183,6 +246,10 @@ pub async fn get_public_keys(State(api): Shared) -> Json<KeySet> {
     Json(KeySet::of(api.arbiter.public_key()))
 }
 
+fn operators(api: &Api) -> (KeyKind, &str) {
+    (KeyKind::OperatorToken, &api.guard.mark)
+}
+
 fn ttl(seconds: Option<u64>, longest: u64) -> Result<Duration, ApiError> {
     validate::within("ttl_seconds", seconds.unwrap_or(DEFAULT_TTL), 1..=longest).map(Duration::from_secs)
 }
@@ -222,7 +289,7 @@ async fn list(api: &Api, collection: (KeyKind, &str), subject: Option<&str>, sli
 }
 
 fn view(api: &Api, token: KeyRecord) -> Token {
-    let owner = token.grant.owner().unwrap_or_default().to_owned();
+    let owner = token.grant.owner().map(str::to_owned);
     let (project, subject, role) = match token.grant {
         Grant::ProjectToken { project, subject, role, .. } => (Some(project), Some(subject), Some(role)),
         _ => (None, None, None),

@@ -14,6 +14,7 @@ use std::{
 };
 
 use berth_service::token::PublicKey;
+use berth_web::Addresses;
 use secrecy::ExposeSecret;
 use tokio::{process::Command, sync::watch, time::sleep};
 
@@ -33,6 +34,7 @@ pub struct Child {
     listener: TcpListener,
     key: PublicKey,
     origins: String,
+    canvas: Addresses,
     /// True in the pause after a start that did not last.
     broken: watch::Sender<bool>,
 }
@@ -42,6 +44,7 @@ impl Child {
         settings: ArbiterChild,
         key: PublicKey,
         access: &AccessSettings,
+        canvas: Addresses,
     ) -> anyhow::Result<Self> {
         let bind = async |address| bind(address, "BERTH_ARBITER_LISTEN").await;
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
@@ -51,7 +54,7 @@ impl Child {
         };
         let origins: Vec<_> = access.cors_origins.iter().filter_map(|origin| origin.to_str().ok()).collect();
         let (listener, origins) = (listener.into_std()?, origins.join(","));
-        Ok(Self { settings, listener, key, origins, broken: watch::Sender::new(false) })
+        Ok(Self { settings, listener, key, origins, canvas, broken: watch::Sender::new(false) })
     }
 
     pub fn url(&self) -> std::io::Result<String> {
@@ -87,8 +90,12 @@ impl Child {
             .arg("--supervised")
             .stdin(OwnedFd::from(self.listener.try_clone()?))
             .stdout(OwnedFd::from(other_end));
-        // It gets none of the orchestrator's keys, and only what PostgreSQL's driver reads besides.
-        let needed = |name: &str| name.starts_with("PG") || name.starts_with("SSL_CERT_") || name == "HOME";
+        // It gets none of the orchestrator's keys, and besides only what PostgreSQL's driver and the canvas read.
+        let needed = |name: &str| {
+            name.starts_with("PG")
+                || name.starts_with("SSL_CERT_")
+                || ["HOME", berth_web::TEST_DIRECTORY].contains(&name)
+        };
         command.env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(needed)));
         let database = match &self.settings.database {
             Database::Sqlite(path) => format!("sqlite:{}", path.display()),
@@ -98,6 +105,8 @@ impl Child {
             .env("BERTH_ARBITER_DATABASE_URL", database)
             .env("BERTH_ARBITER_PUBLIC_KEY", self.key.to_string());
         command.env("BERTH_LOG", &self.settings.log);
+        command.envs(self.canvas.api.as_ref().map(|url| ("BERTH_PUBLIC_URL", url.as_str())));
+        command.envs(self.canvas.previews.as_ref().map(|domain| ("BERTH_PREVIEW_URL", domain.to_string())));
         if !self.origins.is_empty() {
             command.env("BERTH_CORS_ORIGINS", &self.origins);
         }

@@ -68,6 +68,7 @@ impl Arbiter {
     pub async fn start(
         settings: Option<ArbiterSettings>,
         access: &AccessSettings,
+        canvas: berth_web::Addresses,
         store: &Store,
         workers: &mut JoinSet<()>,
     ) -> anyhow::Result<Arc<Self>> {
@@ -77,7 +78,7 @@ impl Arbiter {
             let own = match place {
                 ArbiterPlace::Elsewhere(url) => url.as_str().trim_end_matches('/').to_owned(),
                 ArbiterPlace::Child(settings) => {
-                    let started = Arc::new(Child::new(settings, signer.public_key(), access).await?);
+                    let started = Arc::new(Child::new(settings, signer.public_key(), access, canvas).await?);
                     workers.spawn(started.clone().keep_running());
                     child.insert(started).url()?
                 }

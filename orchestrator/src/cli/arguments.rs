@@ -149,6 +149,8 @@ pub enum Action {
     },
     /// End a pause
     Resume,
+    /// Print links that sign a browser in to the dashboard and to the canvas
+    Web,
     /// Check each prerequisite, and say how to mend it
     Doctor,
     /// Print a shell's completion script

@@ -18,6 +18,7 @@ mod serve;
 mod shell;
 mod terminal;
 mod timeline;
+mod web;
 
 use std::process::ExitCode;
 
@@ -98,6 +99,7 @@ async fn perform(action: Action, flags: &ArgMatches, output: Output) -> anyhow::
         Action::Move { canvas } => projects::move_repository(&sources()?, &canvas, output).await,
         Action::Pause { note, free_blocked } => pause::pause(&sources()?, note, free_blocked, output).await,
         Action::Resume => pause::resume(&sources()?, output).await,
+        Action::Web => web::web(&sources()?, output).await,
         Action::Doctor => doctor::doctor(sources(), output).await,
         Action::Completions { shell } => completions(shell, output),
     }

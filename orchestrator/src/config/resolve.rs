@@ -65,6 +65,7 @@ impl Sources {
         let accounts = self.accounts(&forge)?;
         let other_encryption_key = self.secret(table::OTHER_ENCRYPTION_KEY, parse::key)?;
         let pool = self.pool(&runtime)?;
+        let public_url = self.get(table::PUBLIC_URL, parse::http_url)?;
         let preview_domain = self.get(table::PREVIEW_URL, crate::preview::address::Domain::parse)?;
         let arbiter = self.arbiter(&data_dir, &database, listen)?;
 
@@ -86,6 +87,7 @@ impl Sources {
             outbox_limit,
             events,
             limits,
+            public_url,
             preview_domain,
             pool,
             access,

@@ -96,7 +96,8 @@ settings! {
         "More forges that owners may connect: github=URL or gitea=URL, between commas";
     FORGE_CLIENT_ID: "forge_client_id", Plain("ID"), Server, None, "A GitHub App's Client ID, for its web flow";
     FORGE_CLIENT_SECRET: "forge_client_secret", Secret, Server, None, "that App's client secret";
-    PUBLIC_URL: "public_url", Plain("URL"), Server, None, "The API as browsers reach it";
+    PUBLIC_URL: "public_url", Plain("URL"), Server, None,
+        "The API as browsers reach it [default: where it listens]";
     PREVIEW_URL: "preview_url", Plain("URL"), Server, None,
         "Where previews are, such as https://*.previews.example.net [default: http://*.localhost:PORT]";
     PUSH_INTERVAL: "push_interval", Plain("DURATION"), Server, Some("30s"), "How often new work is pushed";

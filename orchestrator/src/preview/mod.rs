@@ -1,11 +1,11 @@
 //! The parts of a preview that know nothing of callers or the store: its address, its passes, what
 //! crosses it, and its connection to the machine. `api::previews` puts them together.
 
-pub mod address;
 pub mod crossing;
 pub mod pass;
 pub mod pipe;
 
+pub use berth_service::preview as address;
 use secrecy::SecretString;
 
 use self::{address::Domain, crossing::Secrets, pass::Passes, pipe::Places};

@@ -15,7 +15,7 @@ macro_rules! select_keys {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT k.id, k.kind, k.holder, k.owner_id, k.project_id, k.minter_id, k.depth, k.name, k.subject,
-                    k.role, k.created_at, k.expires_at, COALESCE(o.name, a.name) AS holder_name,
+                    k.role, k.created_at, k.expires_at, COALESCE(o.name, a.name, 'operator') AS holder_name,
                     COALESCE(o.application_id, a.id) AS application_id
              FROM access_keys k
              LEFT JOIN owners o ON o.id = k.owner_id
@@ -28,14 +28,30 @@ macro_rules! select_keys {
 /// Whom a key or a token acts for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Grant {
-    ApplicationKey { application: String },
-    OwnerKey { owner: String },
-    OwnerToken { owner: String },
-    ProjectToken { owner: String, project: ProjectId, subject: String, role: Role },
+    /// `mark` stands for the operator key that it came from.
+    OperatorToken {
+        mark: String,
+    },
+    ApplicationKey {
+        application: String,
+    },
+    OwnerKey {
+        owner: String,
+    },
+    OwnerToken {
+        owner: String,
+    },
+    ProjectToken {
+        owner: String,
+        project: ProjectId,
+        subject: String,
+        role: Role,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KeyKind {
+    OperatorToken,
     ApplicationKey,
     OwnerKey,
     OwnerToken,
@@ -60,16 +76,17 @@ pub struct KeyRecord {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Bearer {
     pub key: KeyRecord,
-    /// The name of its owner, or else of its application.
+    /// The name of its owner, or else of its application, or else `operator`.
     pub holder_name: String,
     /// Its application, or its owner's.
     pub application: Option<String>,
 }
 
 impl Grant {
-    /// The kind, and the id of the application, owner or project whose collection it is in.
+    /// The kind, and the id of the application, owner or project whose collection it is in, or the mark.
     pub fn collection(&self) -> (KeyKind, &str) {
         match self {
+            Self::OperatorToken { mark } => (KeyKind::OperatorToken, mark),
             Self::ApplicationKey { application } => (KeyKind::ApplicationKey, application),
             Self::OwnerKey { owner } => (KeyKind::OwnerKey, owner),
             Self::OwnerToken { owner } => (KeyKind::OwnerToken, owner),
@@ -79,7 +96,7 @@ impl Grant {
 
     pub fn owner(&self) -> Option<&str> {
         match self {
-            Self::ApplicationKey { .. } => None,
+            Self::OperatorToken { .. } | Self::ApplicationKey { .. } => None,
             Self::OwnerKey { owner } | Self::OwnerToken { owner } | Self::ProjectToken { owner, .. } => {
                 Some(owner)
             }
@@ -90,6 +107,7 @@ impl Grant {
 impl KeyKind {
     fn as_str(self) -> &'static str {
         match self {
+            Self::OperatorToken => "operator_token",
             Self::ApplicationKey => "application_key",
             Self::OwnerKey => "owner_key",
             Self::OwnerToken => "owner_token",
@@ -171,6 +189,13 @@ impl Store {
         Ok(())
     }
 
+    /// Revokes the operator tokens that came from any other operator key, and what they minted.
+    pub async fn revoke_operator_tokens_except(&self, mark: &str) -> anyhow::Result<()> {
+        let delete = sqlx::query("DELETE FROM access_keys WHERE kind = $1 AND holder <> $2");
+        delete.bind(KeyKind::OperatorToken.as_str()).bind(mark).execute(&self.pool).await?;
+        Ok(())
+    }
+
     pub async fn revoke_subject(&self, project: &ProjectId, subject: &str) -> anyhow::Result<()> {
         let delete = sqlx::query("DELETE FROM access_keys WHERE project_id = $1 AND subject = $2");
         delete.bind(project.as_str()).bind(subject).execute(&self.pool).await?;
@@ -220,6 +245,7 @@ pub(super) async fn insert(connection: &mut AnyConnection, key: &KeyRecord, hash
 
 fn read_key(row: &AnyRow) -> anyhow::Result<KeyRecord> {
     let grant = match row.try_get::<String, _>("kind")?.as_str() {
+        "operator_token" => Grant::OperatorToken { mark: row.try_get("holder")? },
         "application_key" => Grant::ApplicationKey { application: row.try_get("holder")? },
         "owner_key" => Grant::OwnerKey { owner: row.try_get("holder")? },
         "owner_token" => Grant::OwnerToken { owner: row.try_get("holder")? },

@@ -25,7 +25,10 @@ mod replicas;
 mod replies;
 mod row;
 mod saves;
+mod search;
 mod slice;
+mod tallies;
+mod tickets;
 mod timeline;
 mod webhooks;
 mod work;
@@ -48,9 +51,11 @@ pub use previews::PreviewRecord;
 pub use projects::{Change, Cursor, Filter, MachineChange};
 pub use replicas::{Member, Seat};
 pub use replies::Turn;
+pub use search::Search;
 use secrecy::SecretString;
 pub use slice::Slice;
 use sqlx::AnyPool;
+pub use tallies::Tally;
 pub use timeline::{Start, Stretch, Unreadable};
 pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
 pub use work::{
@@ -73,6 +78,8 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("previews", include_str!("../../../migrations/0009_previews.sql")),
     ("timeline", include_str!("../../../migrations/0010_timeline.sql")),
     ("leases", include_str!("../../../migrations/0011_leases.sql")),
+    ("tickets", include_str!("../../../migrations/0012_tickets.sql")),
+    ("overview", include_str!("../../../migrations/0013_overview.sql")),
 ];
 const DATABASE_SETTING: &str = "BERTH_DATABASE_URL";
 

@@ -150,12 +150,13 @@ pub struct CreateKey {
     pub name: Option<String>,
 }
 
-/// An owner's or a project's token. It ends with the key or token that minted it, if not before.
+/// The operator's, an owner's or a project's token. It ends with the key or token that minted it, if not before.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Token {
     pub id: String,
-    pub owner: String,
-    /// Null for an owner token, as are `subject` and `role`.
+    /// Null for an operator token.
+    pub owner: Option<String>,
+    /// Null except for a project token, as are `subject` and `role`.
     pub project: Option<ProjectId>,
     pub subject: Option<String>,
     pub role: Option<Role>,
@@ -201,6 +202,63 @@ impl CreateProjectToken {
     pub fn new(subject: impl Into<String>, name: impl Into<String>, role: Role) -> Self {
         Self { subject: subject.into(), name: name.into(), role, ttl_seconds: None }
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CreateOperatorToken {
+    /// What it is for. 1 to 200 characters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// 1 to 86,400; 3,600 by default. It is cut to what is left of a token that mints it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl_seconds: Option<u64>,
+}
+
+/// A one-time stand-in for a token, which can go in a link.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Ticket {
+    pub ticket: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CreateTicket {
+    /// 1 to 604,800; 600 by default. It is cut to what is left of the token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl_seconds: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedeemTicket {
+    pub ticket: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RedeemedTicket {
+    /// The token that the ticket stood for.
+    pub token: String,
+}
+
+/// Who the caller is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Me {
+    pub actor: Actor,
+    /// Null for the operator and for an application.
+    pub owner: Option<String>,
+    /// Null except for a project token, as is `role`.
+    pub project: Option<ProjectId>,
+    pub role: Option<Role>,
+    /// Null for a key.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    /// Where files are reserved and the canvas is served. Null while the installation has no arbiter.
+    pub arbiter_url: Option<String>,
 }
 
 /// Tells a null from a field that is left out.

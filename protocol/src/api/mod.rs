@@ -13,6 +13,7 @@ mod exec;
 mod file;
 mod forge;
 mod machine;
+mod overview;
 mod preview;
 mod problem;
 mod project;
@@ -22,8 +23,9 @@ mod terminal;
 mod timeline;
 
 pub use access::{
-    Actor, ActorKind, Application, CreateApplication, CreateKey, CreateOwner, CreateOwnerToken,
-    CreateProjectToken, Key, Owner, Role, Token, UpdateOwner,
+    Actor, ActorKind, Application, CreateApplication, CreateKey, CreateOperatorToken, CreateOwner,
+    CreateOwnerToken, CreateProjectToken, CreateTicket, Key, Me, Owner, RedeemTicket, RedeemedTicket, Role,
+    Ticket, Token, UpdateOwner,
 };
 pub use agent::{
     Agent, AgentRequest, AgentRuntime, AgentState, Approval, ApprovalState, Artifact, Attachment,
@@ -42,7 +44,11 @@ pub use forge::{
 };
 pub use machine::{
     Catalogue, CatalogueImage, CatalogueSize, Freeing, KeptBlocked, MachineDetails, MachineKind, MachineLogs,
-    MachineState, Pause, PutPause,
+    MachineState, Pause, PutPause, RevokeMachine,
+};
+pub use overview::{
+    ForgeHealth, ForgeRate, HistoryBucket, MachineCounts, OperatorForgeKind, Order, Overview, PoolCounts,
+    ProjectAtRisk, ProjectCounts, Resources, Risk,
 };
 pub use preview::{CreatePreview, Port, Preview};
 pub use problem::{Fault, Problem};

@@ -1,6 +1,8 @@
 //! Where previews are: each at a random label under one domain.
 
-use http::{HeaderMap, Uri, header::HOST, uri::Authority};
+use std::fmt;
+
+use axum::http::{HeaderMap, Uri, header::HOST, uri::Authority};
 use url::Url;
 
 use crate::random;
@@ -71,6 +73,13 @@ impl Domain {
         let (scheme, usual) = if self.secure { ("https", 443) } else { ("http", 80) };
         let port = port.filter(|&port| port != usual).map(|port| format!(":{port}")).unwrap_or_default();
         format!("{scheme}://{label}.{}{port}", self.name)
+    }
+}
+
+/// As [`Domain::parse`] reads it, which is also how a Content-Security-Policy names it.
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.origin("*"))
     }
 }
 
