@@ -26,6 +26,7 @@ mod files;
 mod forge;
 mod frames;
 mod machines;
+mod overview;
 mod previews;
 mod terminals;
 mod timeline;
@@ -44,6 +45,7 @@ pub use events::{EventStream, ListEvents};
 pub use exec::{ExecEvent, ExecStream};
 pub use files::{DeleteFile, Download, FileContent, ReadFile, WriteFile, WrittenFile};
 pub use machines::ListMachines;
+pub use overview::OverviewStream;
 pub use previews::PreviewAnswer;
 use reqwest::{
     Method, RequestBuilder, Response, Url,
@@ -87,6 +89,9 @@ pub enum Wait {
 pub struct ListProjects {
     pub state: Option<ProjectState>,
     pub canvas_id: Option<String>,
+    /// Part of the name, canvas id, id, owner or repository, in any case.
+    pub search: Option<String>,
+    pub order: Option<Order>,
     /// The `next_cursor` of the page before.
     pub cursor: Option<String>,
     pub limit: Option<u32>,

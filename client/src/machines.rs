@@ -2,7 +2,9 @@
 
 use berth_protocol::{
     MachineId, ProjectId,
-    api::{Catalogue, Freeing, MachineDetails, MachineLogs, MachineState, Page, Pause, PutPause},
+    api::{
+        Catalogue, Freeing, MachineDetails, MachineLogs, MachineState, Page, Pause, PutPause, RevokeMachine,
+    },
 };
 use reqwest::Method;
 use serde::Serialize;
@@ -35,6 +37,12 @@ impl Client {
 
     pub async fn machine_logs(&self, id: &MachineId) -> Result<MachineLogs, Error> {
         fetch(self.request(Method::GET, &format!("/v1/machines/{id}/logs")).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    /// Its key stops counting, and it is destroyed. A project that had it goes on as after a lost machine.
+    pub async fn revoke_machine(&self, id: &MachineId, how: &RevokeMachine) -> Result<MachineDetails, Error> {
+        let request = self.request(Method::POST, &format!("/v1/machines/{id}/revoke"));
+        fetch(request.json(how).timeout(ANSWER_TIMEOUT)).await
     }
 
     /// Closes with `keep_saved` each blocked project that loses nothing by it, without waiting.

@@ -24,6 +24,7 @@ pub async fn answer(machine: Arc<Machine>, mut stream: Stream) -> io::Result<()>
         ToDaemon::Control => control(&machine, stream).await,
         ToDaemon::Work => crate::agents::answer(&machine, stream).await,
         ToDaemon::Exec(exec) => exec::answer(&machine, exec, stream).await,
+        ToDaemon::Resources => crate::meter::answer(&machine, stream).await,
         ToDaemon::Ports => crate::ports::list(stream).await,
         ToDaemon::Connect { port } => crate::ports::connect(port, stream).await,
         ToDaemon::Files(call) => crate::files::answer(&machine, call, stream).await,

@@ -17,6 +17,7 @@ mod init;
 mod keep;
 mod link;
 mod markers;
+mod meter;
 mod namespace;
 mod notices;
 mod origin;

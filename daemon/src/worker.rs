@@ -60,6 +60,7 @@ pub struct Machine {
     pub domains: Domains,
     pub terminals: crate::terminal::Terminals,
     pub files: crate::files::Files,
+    pub meter: crate::meter::Meter,
     /// In bytes.
     pub disk_quota: Option<u64>,
     /// The newest generation of which a command has started. Held to start a command, and
@@ -136,6 +137,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         domains,
         files: crate::files::Files::new(settings.disk_quota),
         terminals: Default::default(),
+        meter: Default::default(),
         disk_quota: settings.disk_quota,
         markers,
         saver: Saver::new(engine, status.clone(), assignment.subscribe(), witness.clone()),

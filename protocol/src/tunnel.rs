@@ -82,6 +82,20 @@ pub enum ToDaemon {
     Terminal(crate::terminal::Call),
     /// See [`crate::work`].
     Work,
+    /// The daemon answers with a [`Load`]. One that is too old for this ends the stream.
+    Resources,
+}
+
+/// What the machine uses and may use, so far as its daemon can tell.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Load {
+    pub millicores: Option<u64>,
+    pub limit_millicores: Option<u64>,
+    pub memory_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
+    pub disk_bytes: Option<u64>,
+    pub disk_limit_bytes: Option<u64>,
 }
 
 /// What the machine is for.

@@ -33,6 +33,7 @@ const ANY_KEY: Rule = [401, YES, YES, YES, YES, YES, YES, YES, YES, YES, YES];
 const OPERATOR: Rule = [401, YES, 403, 403, 403, 403, 403, 403, 403, 403, 403];
 const ANY_APPLICATION: Rule = [401, YES, YES, 403, 403, 403, 403, 403, 403, 403, YES];
 const ANY_LASTING_KEY: Rule = [401, YES, YES, YES, 403, 403, 403, 403, 403, YES, YES];
+const ANY_TOKEN: Rule = [401, 403, 403, 403, YES, YES, YES, YES, YES, 403, 403];
 const ANY_OWNER: Rule = [401, YES, YES, YES, YES, 403, 403, 403, 403, YES, YES];
 const OVER_APPLICATION: Rule = [401, YES, 403, 403, 403, 403, 403, 403, 403, 403, 404];
 const APPLICATION: Rule = [401, YES, YES, 403, 403, 403, 403, 403, 403, 403, 404];
@@ -50,6 +51,13 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("GET /readyz", NO_KEY, 200, ""),
     ("GET /openapi.json", NO_KEY, 200, ""),
     ("GET /.well-known/jwks.json", NO_KEY, 200, ""),
+    ("GET /v1/me", ANY_KEY, 200, ""),
+    ("POST /v1/tickets", ANY_TOKEN, 201, ""),
+    ("POST /v1/tickets/redeem", NO_KEY, 400, ""),
+    ("POST /v1/operator/tokens", OPERATOR, 201, ""),
+    ("GET /v1/operator/tokens", OPERATOR, 200, ""),
+    ("GET /v1/operator/tokens/{token}", OPERATOR, 200, ""),
+    ("DELETE /v1/operator/tokens/{token}", OPERATOR, 204, ""),
     ("POST /v1/applications", OPERATOR, 201, r#"{"name": "a"}"#),
     ("GET /v1/applications", OPERATOR, 200, ""),
     ("GET /v1/applications/{application}", APPLICATION, 200, ""),
@@ -134,6 +142,8 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("GET /v1/webhooks/{webhook}", OWNER_KEY, 200, ""),
     ("DELETE /v1/webhooks/{webhook}", OWNER_KEY, 204, ""),
     ("GET /metrics", OPERATOR, 200, ""),
+    ("GET /v1/overview", OPERATOR, 200, ""),
+    ("GET /v1/projects/{id}/resources", VIEWER, 200, ""),
     ("GET /v1/owners/{owner}/forge", OWNER, 200, ""),
     ("PUT /v1/owners/{owner}/forge", OWNER_KEY, 400, r#"{"token": ""}"#),
     ("DELETE /v1/owners/{owner}/forge", OWNER_KEY, 204, ""),
@@ -146,6 +156,7 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("GET /v1/machines", OPERATOR, 200, ""),
     ("GET /v1/machines/{machine}", OPERATOR, 200, ""),
     ("GET /v1/machines/{machine}/logs", OPERATOR, 200, ""),
+    ("POST /v1/machines/{machine}/revoke", OPERATOR, 409, ""),
     ("POST /v1/machines/free-blocked", OPERATOR, 200, ""),
     ("GET /v1/pause", OPERATOR, 200, ""),
     ("PUT /v1/pause", OPERATOR, 200, ""),

@@ -1,4 +1,6 @@
-//! The catalogue, and the operator's view of machines.
+//! The catalogue, and the operator's view of machines and power to revoke them.
+
+use std::time::Duration;
 
 use axum::{
     Json,
@@ -7,7 +9,7 @@ use axum::{
 };
 use berth_protocol::{
     MachineId, ProjectId,
-    api::{self, MachineDetails, MachineKind, MachineLogs, Page},
+    api::{self, Force, MachineDetails, MachineKind, MachineLogs, Page, RevokeMachine},
 };
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -16,15 +18,20 @@ use utoipa::IntoParams;
 use super::{
     Api, Shared,
     access::{Caller, Operator, parameter},
-    extract::{Nothing, Query},
+    extract::{Body, Nothing, Query},
     problem::ApiError,
     validate,
 };
 use crate::{
+    clock,
     gateway::Contact,
+    project::Project,
     runtime::RuntimeError,
-    store::{MachineFilter, MachineRecord, MachineState},
+    store::{Change, MachineChange, MachineFilter, MachineRecord, MachineState},
 };
+
+/// How long a revocation waits for the reconciler to retire the machine.
+const RETIRE_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -102,7 +109,66 @@ pub async fn get_machine_logs(
     }
 }
 
+/// Revoke a machine
+///
+/// Its key stops counting, and it is destroyed. If a project has it, the answer is 409 without the
+/// force `discard`; with it, the project goes on from its last checkpoint, as after a lost machine.
+#[utoipa::path(post, path = "/v1/machines/{machine}/revoke", tag = "machines", params(("machine" = MachineId, Path)),
+    request_body = Option<RevokeMachine>, responses((status = 200, description = "The machine.", body = MachineDetails)))]
+pub async fn revoke_machine(
+    State(api): Shared,
+    _: Operator,
+    Named(id): Named,
+    caller: Caller,
+    _: Query<Nothing>,
+    Body(revoke): Body<RevokeMachine>,
+) -> Result<Json<MachineDetails>, ApiError> {
+    if revoke.force.is_some_and(|force| force != Force::Discard) {
+        return Err(ApiError::invalid(
+            "`force` must be `discard`. To save the work first, close the project.",
+        ));
+    }
+    // Before the look at it, so that one which is claimed in between is seen to be a project's.
+    if api.store.revoke_blank(&id, clock::now()).await? {
+        api.links.forget(&id);
+        api.signals.retired(&id);
+    }
+    let machine = api.store.machine(&id).await?.ok_or_else(no_such_machine)?;
+    let (MachineState::Live, Some(project)) = (machine.state, &machine.project) else {
+        return Ok(Json(api.details(machine)));
+    };
+    caller.concerns(api.store.whose_project(project).await?.unwrap_or_default());
+    if revoke.force.is_none() {
+        let detail = format!(
+            "The project {project} has this machine. Close the project to save its work first, or revoke with \
+             the force `discard`, which loses what the machine has not checkpointed."
+        );
+        return Err(ApiError::new(StatusCode::CONFLICT, "machine_in_use", detail));
+    }
+    api.take_from(project, &id).await?;
+    Ok(Json(api.details(api.store.machine(&id).await?.ok_or_else(no_such_machine)?)))
+}
+
 impl Api {
+    /// Records the force, and gives the reconciler a while to act on it.
+    async fn take_from(&self, project: &ProjectId, machine: &MachineId) -> Result<(), ApiError> {
+        let has_it = |project: &Project| project.machine.as_ref().is_some_and(|live| live.id == *machine);
+        let mut watch = self.signals.watch(project);
+        self.write(project, |project, _| {
+            let machine = if has_it(project) { MachineChange::Revoke } else { MachineChange::Keep };
+            Ok(Change { machine, ..project.lifecycle.clone().into() })
+        })
+        .await?;
+        tracing::warn!(%project, %machine, "machine revoked with the force `discard`");
+        let retired = async {
+            while self.store.project(project).await?.as_ref().is_some_and(has_it) {
+                watch.next().await;
+            }
+            Ok(())
+        };
+        tokio::time::timeout(RETIRE_WAIT, retired).await.unwrap_or(Ok(()))
+    }
+
     /// Fails unless the names that a request gives are on offer.
     pub(super) fn check_offer(&self, image: Option<&str>, size: Option<&str>) -> Result<(), ApiError> {
         for (field, name) in [("image", image), ("size", size)] {
@@ -135,6 +201,7 @@ impl Api {
             claimed_at: machine.claimed_at,
             started_at: machine.started_at,
             destroyed_at: machine.destroyed_at,
+            revoked_at: machine.revoked_at,
         }
     }
 }

@@ -12,6 +12,7 @@ use super::{
     keys::{Created, LONGEST_NAME, Once},
     paging::{self, Listed},
     problem::ApiError,
+    projects::read_search,
     validate,
 };
 use crate::{clock, project::DEFAULT_OWNER, random, store::Whose};
@@ -23,6 +24,8 @@ const LARGEST_QUOTA: u64 = 1_000_000;
 #[into_params(parameter_in = Query)]
 pub struct Listing {
     external_id: Option<String>,
+    /// Part of the name, external id or id, in any case. Up to 500 characters.
+    search: Option<String>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
     /// 1 to 500; 100 by default.
@@ -82,7 +85,11 @@ pub async fn list_owners(
     caller.beyond_project()?;
     check(None, listing.external_id.as_deref(), None)?;
     let slice = paging::slice(listing.cursor, listing.limit)?;
-    let owners = api.store.owners(&caller.whose(), listing.external_id.as_deref(), &slice).await?;
+    let (whose, external_id) = (caller.whose(), listing.external_id.as_deref());
+    let owners = match read_search(listing.search.as_deref())? {
+        Some(search) => api.store.search_owners(&whose, external_id, &search, &slice).await?,
+        None => api.store.owners(&whose, external_id, &slice).await?,
+    };
     Ok(paging::page(owners, &slice, |owner| (owner.created_at, &owner.id)))
 }
 

@@ -3,7 +3,7 @@
 use axum::{Json, extract::State, http::StatusCode};
 use berth_protocol::{
     ProjectId,
-    api::{self, CloseProject, DesiredState, Page, ProjectState, UpdateProject},
+    api::{self, CloseProject, DesiredState, Order, Page, ProjectState, UpdateProject},
 };
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -20,8 +20,10 @@ use super::{
 use crate::{
     clock, crash,
     project::{Project, Spec},
-    store::{Change, Cursor, Filter},
+    store::{Change, Cursor, Filter, MachineChange, Search},
 };
+
+const LONGEST_SEARCH: usize = 500;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +33,11 @@ pub struct Listing {
     state: Option<String>,
     canvas_id: Option<String>,
     owner: Option<String>,
+    /// Part of the name, canvas id, id, owner or repository, in any case. Up to 500 characters.
+    search: Option<String>,
+    /// `oldest` first by default.
+    #[param(inline)]
+    order: Option<Order>,
     /// The `next_cursor` of the page before.
     cursor: Option<String>,
     /// 1 to 500; 100 by default.
@@ -45,7 +52,7 @@ pub struct Forgetting {
     discard_unpushed: Option<bool>,
 }
 
-/// List projects, oldest first
+/// List or search projects, oldest first by default
 #[utoipa::path(get, path = "/v1/projects", tag = "projects", params(Listing),
     responses((status = 200, description = "A page of projects.", body = Page<api::Project>)))]
 pub async fn list_projects(
@@ -56,6 +63,7 @@ pub async fn list_projects(
     let limit = validate::within("limit", listing.limit.unwrap_or(100), 1..=500)? as usize;
     listing.canvas_id.as_deref().map(validate::canvas_id).transpose()?;
     listing.owner.as_deref().map(|owner| validate::label("owner", owner, 200)).transpose()?;
+    let search = read_search(listing.search.as_deref())?;
     let own = caller.whose();
     if listing.owner.is_some() && own.owner.is_some() && listing.owner != own.owner {
         return Ok(Json(Page { items: Vec::new(), next_cursor: None }));
@@ -67,8 +75,12 @@ pub async fn list_projects(
         after: listing.cursor.as_deref().map(read_cursor).transpose()?,
         owner: own.owner.or(listing.owner),
         canvas_id: listing.canvas_id,
+        newest_first: listing.order == Some(Order::Newest),
     };
-    let mut projects = api.store.projects(&filter, limit as u32 + 1).await?;
+    let mut projects = match &search {
+        Some(search) => api.store.search_projects(&filter, search, limit as u32 + 1).await?,
+        None => api.store.projects(&filter, limit as u32 + 1).await?,
+    };
     let more = projects.len() > limit;
     projects.truncate(limit);
     let last = projects.last().filter(|_| more);
@@ -248,7 +260,8 @@ impl Api {
         loop {
             let (project, now) = (self.project(id).await?, clock::now());
             let change = request(&project, now)?;
-            if change.lifecycle == project.lifecycle && change.spec.is_none() {
+            let keeps_machine = matches!(change.machine, MachineChange::Keep);
+            if change.lifecycle == project.lifecycle && change.spec.is_none() && keeps_machine {
                 return Ok(());
             }
             // In a task of its own, so that a caller who hangs up cannot part the write from its signal.
@@ -267,6 +280,14 @@ impl Api {
             }
         }
     }
+}
+
+/// An empty search, as from a box that has been cleared, is none.
+pub(super) fn read_search(text: Option<&str>) -> Result<Option<Search>, ApiError> {
+    let text = text.unwrap_or_default();
+    Search::new(text)
+        .map(|search| validate::label("search", text, LONGEST_SEARCH).map(|()| search))
+        .transpose()
 }
 
 fn read_state(word: &str) -> Result<ProjectState, ApiError> {

@@ -14,6 +14,8 @@ mod token;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use berth_protocol::api::ForgeRate;
+use jiff::Timestamp;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +55,17 @@ pub trait Forge: Send + Sync {
 
     /// Checks, changing nothing, that repositories can be created, and says where they would go.
     async fn check(&self) -> Result<String, ForgeError>;
+
+    /// What its latest reply to this process said of its rate limit. Nothing is sent.
+    fn budget(&self) -> Option<Budget> {
+        None
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Budget {
+    pub rate: ForgeRate,
+    pub heard_at: Timestamp,
 }
 
 /// A repository as the forge describes it. The store keeps it as JSON.

@@ -11,6 +11,7 @@ mod git;
 mod links;
 mod pace;
 mod reservations;
+mod resources;
 mod saving;
 mod work;
 

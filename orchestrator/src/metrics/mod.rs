@@ -1,17 +1,24 @@
 //! Prometheus metrics. Here are this process's counters; the installation's gauges are read from the
 //! store at each scrape. No label's value comes from a caller or a machine.
 
+mod history;
+mod overview;
+mod reading;
 mod scrape;
 
 use std::{sync::LazyLock, time::Duration};
 
 use berth_protocol::api::ProjectState;
+pub use history::KEPT_MINUTES;
 use http::Method;
+pub use overview::Overviews;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector,
 };
-pub use scrape::{Scraper, serve};
+pub use reading::Scraper;
+pub use scrape::serve;
+use tokio::sync::watch;
 
 use crate::{
     clock,
@@ -39,6 +46,8 @@ pub struct Metrics {
     webhook_attempts: IntCounterVec,
     /// A list, so that it has no value in an installation without an arbiter.
     arbiter_reachable: IntGaugeVec,
+    arbiter_answered: watch::Sender<Option<bool>>,
+    pub history: history::History,
 }
 
 impl Metrics {
@@ -68,6 +77,8 @@ impl Metrics {
             requests: counters("berth_http_requests_total", "API requests.", &["method", "route", "status"])?,
             request_times: register(&registry, HistogramVec::new(requests, &["route"]))?,
             webhook_attempts: counters("berth_webhook_deliveries_total", "Webhook attempts.", &["result"])?,
+            arbiter_answered: watch::Sender::default(),
+            history: history::History::default(),
             registry,
         };
         // `rate` misses the first step of a series that did not exist before.
@@ -92,6 +103,7 @@ impl Metrics {
             (ProjectState::Starting, ProjectState::Running, Some(machine))
                 if machine.started_at.is_none() =>
             {
+                self.history.opened(clock::between(before.since, next.since));
                 let Ok(warm) = store.was_blank(&machine.id).await else { return };
                 self.opens
                     .with_label_values(&[if warm { "warm" } else { "cold" }])
@@ -106,10 +118,12 @@ impl Metrics {
     }
 
     pub fn pushed(&self, succeeded: bool) {
+        self.history.pushed(succeeded);
         self.pushes.with_label_values(&[if succeeded { "ok" } else { "failed" }]).inc();
     }
 
     pub fn arbiter_called(&self, answered: bool) {
+        self.arbiter_answered.send_replace(Some(answered));
         self.arbiter_reachable.with_label_values::<&str>(&[]).set(answered.into());
     }
 

@@ -29,10 +29,10 @@ use crate::{
     clock,
     config::Limits,
     crash,
-    gateway::Links,
+    gateway::{Contact, Links},
     lifecycle::Lifecycle,
     metrics::METRICS,
-    project::{Project, Spec},
+    project::{Machine, Project, Spec},
     random,
     replicas::Replicas,
     runtime::{Observed, Runtime, RuntimeError},
@@ -66,16 +66,27 @@ impl Reconciler {
         if !self.replicas.attends(&project) {
             return Ok(None);
         }
-        let mut sighting = None;
-        if let Some(machine) = &project.machine {
-            let observed = match self.is_here(&machine.place) {
-                true => self.runtime.observe(&machine.id).await,
-                false => Observed::Unknown(Fault::new("runtime_unavailable", ELSEWHERE)),
-            };
-            sighting = Some(Sighting { observed, contact: self.links.contact(&machine.id) });
-        }
+        let sighting = match &project.machine {
+            Some(machine) => Some(self.sight(machine).await?),
+            None => None,
+        };
         let step = self.plan(&project, sighting.as_ref());
         self.take(project, step).await
+    }
+
+    /// One that the operator has revoked is lost to its project, whatever it and the runtime may say.
+    async fn sight(&self, machine: &Machine) -> anyhow::Result<Sighting> {
+        if self.store.is_revoked(&machine.id).await? {
+            return Ok(Sighting {
+                observed: Observed::Gone,
+                contact: Contact::Silent { since: clock::now() },
+            });
+        }
+        let observed = match self.is_here(&machine.place) {
+            true => self.runtime.observe(&machine.id).await,
+            false => Observed::Unknown(Fault::new("runtime_unavailable", ELSEWHERE)),
+        };
+        Ok(Sighting { observed, contact: self.links.contact(&machine.id) })
     }
 
     /// Whether this replica's runtime can see a machine that is in `place`.

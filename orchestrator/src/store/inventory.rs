@@ -15,7 +15,7 @@ macro_rules! select_machines {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT id, project_id, owner_id, state, place, image, size, digest, pod, node, last_termination,
-                    protected, created_at, claimed_at, started_at, destroyed_at FROM machines ",
+                    protected, created_at, claimed_at, started_at, destroyed_at, revoked_at FROM machines ",
             $rest
         ))
     };
@@ -38,6 +38,7 @@ pub struct MachineRecord {
     pub claimed_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub destroyed_at: Option<Timestamp>,
+    pub revoked_at: Option<Timestamp>,
 }
 
 /// Which machines to list. With neither a state nor a project, those that are not destroyed.
@@ -126,6 +127,7 @@ fn read_machine(row: &AnyRow) -> anyhow::Result<MachineRecord> {
         claimed_at: row.time("claimed_at")?,
         started_at: row.time("started_at")?,
         destroyed_at: row.time("destroyed_at")?,
+        revoked_at: row.time("revoked_at")?,
     })
 }
 

@@ -47,6 +47,19 @@ impl Store {
         rows.iter().map(|row| present(row.parsed("id"))).collect()
     }
 
+    /// Leaves the machine to the janitor unless a project has claimed it, and says whether it did.
+    pub async fn revoke_blank(&self, id: &MachineId, now: Timestamp) -> anyhow::Result<bool> {
+        let update = sqlx::query(
+            "UPDATE machines SET state = 'retired', key_hash = NULL, revoked_at = $1 WHERE id = $2 AND state = 'blank'",
+        );
+        Ok(update.bind(now.as_millisecond()).bind(id.as_str()).execute(&self.pool).await?.rows_affected() > 0)
+    }
+
+    pub async fn is_revoked(&self, id: &MachineId) -> anyhow::Result<bool> {
+        let select = sqlx::query("SELECT id FROM machines WHERE id = $1 AND revoked_at IS NOT NULL");
+        Ok(select.bind(id.as_str()).fetch_optional(&self.pool).await?.is_some())
+    }
+
     pub async fn record_destroyed(&self, id: &MachineId, now: Timestamp) -> anyhow::Result<()> {
         sqlx::query(
             "UPDATE machines SET state = 'destroyed', destroyed_at = $1 WHERE id = $2 AND state = 'retired'",
@@ -90,6 +103,12 @@ pub(super) async fn change(
         .bind(size),
         MachineChange::Start => sqlx::query(
             "UPDATE machines SET started_at = COALESCE(started_at, $2) WHERE project_id = $1 AND state = 'live'",
+        )
+        .bind(project.id.as_str())
+        .bind(now.as_millisecond()),
+        MachineChange::Revoke => sqlx::query(
+            "UPDATE machines SET key_hash = NULL, revoked_at = COALESCE(revoked_at, $2)
+             WHERE project_id = $1 AND state = 'live'",
         )
         .bind(project.id.as_str())
         .bind(now.as_millisecond()),

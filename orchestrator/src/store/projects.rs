@@ -19,9 +19,8 @@ use crate::{
 };
 
 /// One statement, so that all the parts of a project are from the same moment.
-macro_rules! select_projects {
-    ($rest:literal) => {
-        sqlx::query(concat!(
+macro_rules! whole_projects {
+    () => {
             "SELECT p.id, p.owner_id, p.canvas_id, p.created_at, p.active_at, p.generation, p.spec, p.lifecycle,
                     m.id AS machine_id, m.replica, m.place, m.image, m.size, m.digest, m.claimed_at, m.started_at,
                     (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired'
@@ -37,11 +36,45 @@ macro_rules! select_projects {
              JOIN chains f ON f.project_id = p.id AND f.chain = 'files'
              JOIN chains h ON h.project_id = p.id AND h.chain = 'history'
              LEFT JOIN owner_credentials c ON c.owner_id = p.owner_id
-             LEFT JOIN machines m ON m.project_id = p.id AND m.state = 'live' ",
-            $rest
-        ))
+             LEFT JOIN machines m ON m.project_id = p.id AND m.state = 'live' "
     };
 }
+
+macro_rules! select_projects {
+    ($rest:literal) => {
+        sqlx::query(concat!(whole_projects!(), $rest))
+    };
+}
+
+/// The rows of `$select` for the first `$limit` projects `p` that a [`Filter`] lets through.
+macro_rules! filtered {
+    ($select:expr, $filter:expr, $limit:expr) => {{
+        let (statement, start) = match $filter.newest_first {
+            false => (filtered!(@text $select, ">", "ASC"), i64::MIN),
+            true => (filtered!(@text $select, "<", "DESC"), i64::MAX),
+        };
+        sqlx::query(statement)
+            .bind($filter.owner.clone())
+            .bind($filter.canvas_id.clone())
+            .bind($filter.state.map(|state| state.as_str().to_owned()))
+            .bind($filter.after.as_ref().map_or(start, |cursor| cursor.created_at.as_millisecond()))
+            .bind($filter.after.as_ref().map_or("", |cursor| cursor.id.as_str()))
+            .bind(i64::from($limit))
+            .bind($filter.id.as_ref().map(ProjectId::to_string))
+            .bind($filter.application.clone())
+    }};
+    (@text $select:expr, $beyond:literal, $direction:literal) => {
+        concat!(
+            $select,
+            "WHERE ($1 IS NULL OR p.owner_id = $1) AND ($2 IS NULL OR p.canvas_id = $2)
+               AND ($3 IS NULL OR p.state = $3) AND (p.created_at, p.id) ", $beyond, " ($4, $5)
+               AND ($7 IS NULL OR p.id = $7)
+               AND ($8 IS NULL OR p.owner_id IN (SELECT id FROM owners WHERE application_id = $8))
+             ORDER BY p.created_at ", $direction, ", p.id ", $direction, " LIMIT $6"
+        )
+    };
+}
+pub(super) use filtered;
 
 /// One write to a project, made whole or not at all.
 pub struct Change {
@@ -76,6 +109,8 @@ pub enum MachineChange {
     },
     /// It takes commands from now on, which counts as activity.
     Start,
+    /// The operator gives up what it has not saved. Its key is revoked, and the reconciler takes it for lost.
+    Revoke,
     /// Its key is revoked, and it is left to the janitor.
     Retire,
 }
@@ -89,6 +124,7 @@ pub struct Filter {
     pub canvas_id: Option<String>,
     pub state: Option<ProjectState>,
     pub after: Option<Cursor>,
+    pub newest_first: bool,
 }
 
 /// A place in the list of projects, which is ordered by age.
@@ -156,25 +192,8 @@ impl Store {
         select.fetch_optional(&self.pool).await?.map(|row| self.read_project(&row)).transpose()
     }
 
-    /// Oldest first.
     pub async fn projects(&self, filter: &Filter, limit: u32) -> anyhow::Result<Vec<Project>> {
-        let rows = select_projects!(
-            "WHERE ($1 IS NULL OR p.owner_id = $1) AND ($2 IS NULL OR p.canvas_id = $2)
-               AND ($3 IS NULL OR p.state = $3) AND (p.created_at, p.id) > ($4, $5)
-               AND ($7 IS NULL OR p.id = $7)
-               AND ($8 IS NULL OR p.owner_id IN (SELECT id FROM owners WHERE application_id = $8))
-             ORDER BY p.created_at, p.id LIMIT $6"
-        )
-        .bind(filter.owner.clone())
-        .bind(filter.canvas_id.clone())
-        .bind(filter.state.map(|state| state.as_str().to_owned()))
-        .bind(filter.after.as_ref().map_or(i64::MIN, |cursor| cursor.created_at.as_millisecond()))
-        .bind(filter.after.as_ref().map_or("", |cursor| cursor.id.as_str()))
-        .bind(i64::from(limit))
-        .bind(filter.id.as_ref().map(ProjectId::to_string))
-        .bind(filter.application.clone())
-        .fetch_all(&self.pool)
-        .await?;
+        let rows = filtered!(whole_projects!(), filter, limit).fetch_all(&self.pool).await?;
         rows.iter().map(|row| self.read_project(row)).collect()
     }
 
@@ -325,7 +344,7 @@ fn read_progress(row: &AnyRow, table: &str) -> anyhow::Result<Progress> {
     })
 }
 
-fn spec_place(id: &ProjectId) -> String {
+pub(super) fn spec_place(id: &ProjectId) -> String {
     format!("spec of {id}")
 }
 

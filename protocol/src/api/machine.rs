@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Fault;
+use super::{Fault, Force};
 use crate::{MachineId, ProjectId};
 
 /// The names that a project's `image` and `size` may have. Each list begins with `default`.
@@ -63,6 +63,18 @@ pub struct MachineDetails {
     pub started_at: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub destroyed_at: Option<Timestamp>,
+    /// When the operator revoked it. If a project had it, that took the force `discard`.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RevokeMachine {
+    /// `discard`, which a machine that a project has needs: what it has not checkpointed is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force: Option<Force>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

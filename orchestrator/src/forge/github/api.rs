@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use berth_protocol::api::ForgeRate;
 use http::{Method, Request, StatusCode, header};
 use octocrab::{Octocrab, service::middleware::retry::RetryConfig};
 use reqwest::redirect::Policy;
 use secrecy::SecretString;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use url::Url;
 
-use crate::forge::{
-    ForgeError,
-    hold::Hold,
-    rest::{self, Reply},
+use crate::{
+    clock,
+    forge::{
+        Budget, ForgeError,
+        hold::Hold,
+        rest::{self, Reply},
+    },
 };
 
 /// GitHub allows an account 100 requests at once, and there may be several orchestrators.
@@ -30,6 +34,7 @@ pub struct Api {
     in_flight: Semaphore,
     requests: Hold,
     creations: Hold,
+    budget: watch::Sender<Option<Budget>>,
 }
 
 /// One request.
@@ -88,16 +93,26 @@ impl Api {
             in_flight: Semaphore::new(AT_ONCE),
             requests: Hold::new("The account has reached a GitHub rate limit", MINUTE),
             creations: Hold::new("GitHub is throttling the account's creation of repositories", MINUTE),
+            budget: watch::Sender::default(),
         })
     }
 
     /// Sends `call` once. A rate limit is an error; any other reply is the caller's to judge.
     pub async fn send(&self, token: &SecretString, call: Call<'_>) -> Result<Reply, ForgeError> {
+        // What an App asks in its own name does not draw on its installation's budget.
+        let draws = !call.route.starts_with("/app") && !call.route.ends_with("/installation");
         let reply = tokio::time::timeout(rest::TIMEOUT, self.exchange(token, call))
             .await
             .map_err(|elapsed| rest::unanswered(&self.base, &elapsed))??;
+        if let Some(budget) = budget_in(&reply).filter(|_| draws) {
+            self.budget.send_replace(Some(budget));
+        }
         self.obey_limits(&reply)?;
         Ok(reply)
+    }
+
+    pub fn budget(&self) -> Option<Budget> {
+        *self.budget.borrow()
     }
 
     /// The throttle on creating repositories, which leaves every other request alone.
@@ -144,6 +159,17 @@ impl Api {
         self.requests.forgive();
         Ok(())
     }
+}
+
+/// The reply to a bad credential tells of the limit for strangers, which is not the account's.
+fn budget_in(reply: &Reply) -> Option<Budget> {
+    let (number, heard_at) = (|name| reply.header(name)?.parse().ok(), clock::now());
+    let rate = ForgeRate {
+        limit: number("x-ratelimit-limit")?,
+        remaining: number("x-ratelimit-remaining")?,
+        resets_at: clock::after(heard_at, until_reset(reply)?),
+    };
+    (reply.status != StatusCode::UNAUTHORIZED).then_some(Budget { rate, heard_at })
 }
 
 fn until_reset(reply: &Reply) -> Option<Duration> {

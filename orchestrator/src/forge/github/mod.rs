@@ -24,7 +24,7 @@ use self::{
     app::{App, Scope},
 };
 use super::{
-    Credential, Forge, ForgeError, Repository, Trouble,
+    Budget, Credential, Forge, ForgeError, Repository, Trouble,
     rest::{self, Described, Reply},
     token::Followed,
 };
@@ -121,6 +121,10 @@ impl Forge for GitHub {
         };
         let place = format!("private repositories of {} at {}", self.owner().await?, self.api.base);
         Ok(caveat.map_or(place.clone(), |caveat| format!("{place} ({caveat})")))
+    }
+
+    fn budget(&self) -> Option<Budget> {
+        self.api.budget()
     }
 }
 
