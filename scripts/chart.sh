@@ -51,9 +51,14 @@ up_cluster() {
 build_images_in_docker() {
   say "building $server_image and $image in Docker"
   mkdir -p "$image_context"
-  docker run --rm --interactive --workdir /source --volume "$PWD:/source:ro" --volume berth-build:/build \
+  docker run --rm --volume berth-build:/build "node:$node_version-bookworm-slim" \
+    sh -c 'rm -rf /build/node && cp -a /usr/local /build/node'
+  docker run --rm --interactive --workdir /work --volume "$PWD:/source:ro" --volume berth-build:/build \
     --volume "$image_context:/out" --env CARGO_HOME=/build/cargo --env CARGO_TARGET_DIR=/build \
-    rust:1.95-bookworm sh -e <<'END'
+    --env BERTH_BUILD_WEB=true --env npm_config_cache=/build/npm rust:1.95-bookworm sh -e <<'END'
+PATH=/build/node/bin:$PATH
+# npm writes beside the sources, and the packages that it installs are for Linux.
+tar -c -C /source --exclude ./target --exclude ./.git --exclude node_modules . | tar -x
 for program in berth berthd berth-arbiter; do
   cargo rustc --locked --bin $program -- -C target-feature=+crt-static -C strip=symbols </dev/null
   install -D /build/debug/$program /out/server/$program

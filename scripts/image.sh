@@ -32,6 +32,7 @@ need_buildah() { need buildah runc mmdebstrap jq; }
 # The images' packages install while COMMAND runs and Rust compiles.
 build_images() {
   local packages status=0
+  need_web
   say "building $server_image and $image"
   build_packages "$1" &
   packages=$!

@@ -46,6 +46,15 @@ need_compiler() {
   need cc:build-essential make:build-essential
 }
 
+# need_npm_packages DIRECTORY
+need_npm_packages() {
+  local installed=$1/node_modules/.installed-lock.json
+  ! cmp --silent "$1/package-lock.json" "$installed" || return 0
+  say "installing with npm into $1/node_modules"
+  (cd "$1" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >/dev/null)
+  cp "$1/package-lock.json" "$installed"
+}
+
 need_embedded_runtime() {
   need git bwrap:bubblewrap slirp4netns
   bubblewrap_works && return

@@ -13,10 +13,13 @@ lint() {
   shellcheck --external-sources --check-sourced dev .ci/run "$one_node"
   "$tools/actionlint/bin/actionlint"
   lint_browser
+  lint_web
   lint_chart
   "$python/ruff" check --no-cache tests/cluster/node tests/harness/scripted
   "$python/ruff" format --no-cache --check tests/cluster/node tests/harness/scripted
   "$python/mypy" --strict --cache-dir "$target/mypy" tests/cluster/node tests/harness/scripted
+  # Clippy has no use for the apps.
+  export BERTH_BUILD_WEB=false
   # `--all-targets` leaves out the cluster suite, which has `test = false`.
   cargo clippy --workspace --locked --all-targets -- -D warnings
   cargo clippy --workspace --locked --test cluster -- -D warnings

@@ -50,11 +50,15 @@ jobs:
       VERSION: ${{ needs.version.outputs.version }}
       REGISTRY: ${{ needs.version.outputs.registry }}
       ARCHITECTURE: ${{ matrix.architecture }}
+      BERTH_BUILD_WEB: "true"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: actions/setup-node@v4
+        with:
+          node-version: "22"
       - name: Build static binaries
         run: |
           for program in berth berthd berth-arbiter; do

@@ -86,10 +86,11 @@ arbiter:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
-  # A second public name on the Ingress, at which browsers reach it.
+  # A second public name on the Ingress, at which browsers reach it and the canvas.
   host: ""
   tlsSecret: ""
-  # What tokens give as `arbiter_url`. If empty, https://HOST, or else its Service.
+  # What tokens give as `arbiter_url`. If empty, https://HOST. Without a host it is its Service or,
+  # if there is no Ingress at all, http://127.0.0.1:7422 for a port-forward.
   publicUrl: ""
   # Its own PostgreSQL if `url` or `existingSecret` is set, else the orchestrator's, else SQLite.
   database:

@@ -19,6 +19,10 @@
 {{- $_ := set $arbiter "name" $name -}}
 {{- $_ := set $arbiter "url" (printf "http://%s.%s.svc:7422" $name .Release.Namespace) -}}
 {{- $_ := set $arbiter "replicas" ($arbiter.replicas | default (min 2 (include "berth.replicas" .))) -}}
+{{- /* Where browsers reach it. With no Ingress at all, that is a port-forward. */ -}}
+{{- $public := ternary "http://127.0.0.1:7422" "" (empty .Values.ingress.host) -}}
+{{- with $arbiter.host }}{{ $public = printf "https://%s" . }}{{ end -}}
+{{- $_ := set $arbiter "public" ($arbiter.publicUrl | default $public) -}}
 {{- toJson $arbiter -}}
 {{- end -}}
 

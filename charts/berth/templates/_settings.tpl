@@ -55,8 +55,7 @@
 {{- $arbiter := include "berth.arbiter" . | fromJson -}}
 {{- if $arbiter.enabled -}}
   {{- $_ := set $settings "arbiter_url" $arbiter.url -}}
-  {{- with $arbiter.host }}{{ $_ := set $settings "arbiter_public_url" (printf "https://%s" .) }}{{ end -}}
-  {{- with $arbiter.publicUrl }}{{ $_ := set $settings "arbiter_public_url" . }}{{ end -}}
+  {{- $_ := set $settings "arbiter_public_url" $arbiter.public -}}
 {{- else -}}
   {{- $_ := set $settings "arbiter" false -}}
 {{- end -}}

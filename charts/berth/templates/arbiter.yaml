@@ -14,8 +14,13 @@
   "arbiter_metrics_listen" (printf "%s:7424" $any)
   "arbiter_keys_url" (printf "http://%s.%s.svc:7420/.well-known/jwks.json" $name .Release.Namespace)
   "arbiter_database_url_file" (ternary "/etc/berth/database/url" "" $postgres)
+  "public_url" "http://127.0.0.1:7420"
+  "preview_url" "http://*.localhost:7420"
 -}}
-{{- $settings = merge $settings (pick (.Values.settings | default dict) "cors_origins" "log" "log_format") -}}
+{{- with .Values.ingress.host }}{{ $_ := set $settings "public_url" (printf "https://%s" .) }}{{ end -}}
+{{- with .Values.ingress.previewDomain }}{{ $_ := set $settings "preview_url" (printf "https://*.%s" .) }}{{ end -}}
+{{- $shared := pick (.Values.settings | default dict) "cors_origins" "log" "log_format" "public_url" "preview_url" -}}
+{{- $settings = merge $shared $settings -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

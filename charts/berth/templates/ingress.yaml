@@ -2,13 +2,16 @@
 {{- if $ingress.host }}
 {{- $name := include "berth.name" . }}
 {{- $arbiter := include "berth.arbiter" . | fromJson }}
-{{- $hosts := list (dict "host" $ingress.host "tls" $ingress.tlsSecret "service" $name "path" "/") }}
+{{- $all := list (list "/" "Prefix") }}
+{{- $hosts := list (dict "host" $ingress.host "tls" $ingress.tlsSecret "service" $name "paths" $all) }}
 {{- with $ingress.previewDomain }}
-{{- $hosts = append $hosts (dict "host" (printf "*.%s" .) "tls" $ingress.previewTlsSecret "service" $name "path" "/") }}
+{{- $hosts = append $hosts (dict "host" (printf "*.%s" .) "tls" $ingress.previewTlsSecret "service" $name "paths" $all) }}
 {{- end }}
 {{- if and $arbiter.enabled $arbiter.host }}
-{{- /* Its /internal is for the orchestrator alone. */}}
-{{- $hosts = append $hosts (dict "host" $arbiter.host "tls" $arbiter.tlsSecret "service" $arbiter.name "path" "/v1") }}
+{{- /* Its API and the canvas, and not /internal. Some controllers take a dot only in the last type of path. */}}
+{{- $paths := list (list "/v1" "Prefix") (list "/" "Exact") (list "/assets" "Prefix") }}
+{{- range list "/config.json" "/icon.svg" }}{{ $paths = append $paths (list . "ImplementationSpecific") }}{{ end }}
+{{- $hosts = append $hosts (dict "host" $arbiter.host "tls" $arbiter.tlsSecret "service" $arbiter.name "paths" $paths) }}
 {{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
@@ -30,13 +33,15 @@ spec:
       {{- end }}
     {{- end }}
   rules:
-    {{- range $hosts }}
+    {{- range $host := $hosts }}
     - host: {{ quote .host }}
       http:
         paths:
-          - path: {{ .path }}
-            pathType: Prefix
+          {{- range .paths }}
+          - path: {{ first . }}
+            pathType: {{ last . }}
             backend:
-              service: {name: {{ .service }}, port: {name: api}}
+              service: {name: {{ $host.service }}, port: {name: api}}
+          {{- end }}
     {{- end }}
 {{- end }}

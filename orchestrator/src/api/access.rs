@@ -129,8 +129,8 @@ impl Caller {
         }
     }
 
-    /// [`Self::lasting`], but an operator token passes: the dashboard manages keys with one.
-    pub fn over_keys(&self) -> Result<(), ApiError> {
+    /// [`Self::lasting`], but an operator token passes: the dashboard manages keys and forge accounts with one.
+    pub fn over_credentials(&self) -> Result<(), ApiError> {
         if self.scope() == Scope::All { Ok(()) } else { self.lasting() }
     }
 

@@ -50,7 +50,7 @@ pub async fn connect_forge(
     _: Query<Nothing>,
     Body(request): Body<ConnectForge>,
 ) -> Result<Json<OwnerForge>, ApiError> {
-    caller.lasting()?;
+    caller.over_credentials()?;
     let token = request.token.trim();
     if !(1..=LONGEST_TOKEN).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(ApiError::invalid(
@@ -83,7 +83,7 @@ pub async fn disconnect_forge(
     caller: Caller,
     Query(which): Query<Which>,
 ) -> Result<StatusCode, ApiError> {
-    caller.lasting()?;
+    caller.over_credentials()?;
     let only = which.account.as_deref();
     let found = only.is_none_or(is_id) && api.store.disconnect_accounts(&owner, only).await?;
     if only.is_some() && !found {

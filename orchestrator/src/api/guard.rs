@@ -73,7 +73,8 @@ impl Guard {
             applications: limiter(rate.saturating_mul(APPLICATION_SHARES)),
         });
         let stamp = Stamp::new(&store.key_stamp().await?)?;
-        let mark = stamp.mark(operator_key.expose_secret());
+        // The seed is encrypted, so a copy of the store is no way to test guesses at the operator key.
+        let mark = Stamp::new(&store.signing_seed().await?)?.mark(operator_key.expose_secret());
         store.revoke_operator_tokens_except(&mark).await?;
         Ok(Self { stamp, mark, settings, rates, ended: Mutex::default() })
     }

@@ -113,7 +113,7 @@ pub async fn list_owner_keys(
     caller: Caller,
     Query(query): Query<Paging>,
 ) -> Listed<Key> {
-    caller.over_keys()?;
+    caller.over_credentials()?;
     list(&api, (KeyKind::OwnerKey, &owner), query).await
 }
 
@@ -128,7 +128,7 @@ pub async fn get_owner_key(
     Part(id): Part,
     _: Query<Nothing>,
 ) -> Result<Json<Key>, ApiError> {
-    caller.over_keys()?;
+    caller.over_credentials()?;
     Ok(Json(view(find(&api, (KeyKind::OwnerKey, &owner), &id).await?)))
 }
 
@@ -143,12 +143,12 @@ pub async fn revoke_owner_key(
     Part(id): Part,
     _: Query<Nothing>,
 ) -> Result<StatusCode, ApiError> {
-    caller.over_keys()?;
+    caller.over_credentials()?;
     revoke(&api, (KeyKind::OwnerKey, &owner), &id).await
 }
 
 async fn create(api: &Api, caller: &Caller, grant: Grant, request: CreateKey) -> Created<Key> {
-    caller.over_keys()?;
+    caller.over_credentials()?;
     let key = record(grant, request.name);
     let text = issue(api, caller, &key).await?;
     Ok((StatusCode::CREATED, Json(Key { key: Some(text), ..view(key) })))

@@ -1,6 +1,6 @@
 //! What the chart renders for the arbiter. Nothing here is installed.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
@@ -39,13 +39,39 @@ async fn it_is_selected_by_its_own_objects_alone_and_knows_each_variable() {
         let chosen: Vec<_> = services.filter(|it| selects(selector, &it["metadata"]["labels"])).collect();
         assert_eq!(chosen, [find(&objects, "Service", service)]);
     }
-    let route = &find(&objects, "Ingress", "berth")["spec"]["rules"][2]["http"]["paths"][0];
-    assert_eq!((text(&route["path"]), text(&route["backend"]["service"]["name"])), ("/v1", NAME));
+    let routes = items(&find(&objects, "Ingress", "berth")["spec"]["rules"][2]["http"]["paths"]);
+    let paths: Vec<_> = routes.iter().map(|route| text(&route["path"])).collect();
+    let public = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/web/public")).unwrap();
+    let public: Vec<_> = public.map(|file| format!("/{}", file.unwrap().file_name().display())).collect();
+    assert_eq!(paths[..4], ["/v1", "/", "/assets", "/config.json"]);
+    assert!(public.iter().all(|file| paths.contains(&file.as_str())), "the Ingress lacks one of {public:?}");
+    assert_eq!(routes[1]["pathType"], "Exact");
+    assert!(routes.iter().all(|route| route["backend"]["service"]["name"] == NAME));
 
     let help = succeed(Command::new(env!("CARGO_BIN_EXE_berth-arbiter")).arg("--help").output().unwrap());
     let names = items(&pod(&objects)["containers"][0]["env"]).iter().map(|variable| text(&variable["name"]));
     for name in names.filter(|name| name.starts_with("BERTH_")) {
         assert!(help.contains(name.trim_end_matches("_FILE")), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn its_canvas_knows_the_addresses_of_an_ingress_and_of_a_port_forward() {
+    let ingress = "--set=ingress.host=api.test,ingress.previewDomain=previews.test,arbiter.host=canvas.test";
+    let own = "--set=settings.public_url=https://own.test,arbiter.publicUrl=https://mine.test";
+    for (values, expected) in [
+        (&[IMAGES][..], ["http://127.0.0.1:7420", "http://*.localhost:7420", "http://127.0.0.1:7422"]),
+        (&[IMAGES, ingress], ["https://api.test", "https://*.previews.test", "https://canvas.test"]),
+        (&[IMAGES, ingress, own], ["https://own.test", "https://*.previews.test", "https://mine.test"]),
+    ] {
+        let objects = render(values).await;
+        let names =
+            [(NAME, "BERTH_PUBLIC_URL"), (NAME, "BERTH_PREVIEW_URL"), ("berth", "BERTH_ARBITER_PUBLIC_URL")];
+        for ((deployment, name), value) in names.into_iter().zip(expected) {
+            let pod = &find(&objects, "Deployment", deployment)["spec"]["template"]["spec"];
+            let variable = json!({"name": name, "value": value});
+            assert!(items(&pod["containers"][0]["env"]).contains(&variable), "{variable}");
+        }
     }
 }
 

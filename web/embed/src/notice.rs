@@ -1,6 +1,6 @@
 //! The page that stands in for an app which cannot be served.
 
-pub const STYLE_ROUTE: &str = "/notice.css";
+pub const STYLE_ROUTE: &str = "/assets/notice.css";
 pub const STYLE: &str = "\
 :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
 main { max-width: 38rem; margin: 15vh auto; padding: 0 1.25rem }
