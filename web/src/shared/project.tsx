@@ -24,14 +24,15 @@ export function FaultNote({ fault, tone = "warn" }: { fault: Fault; tone?: Tone 
 }
 
 /** `Saved 2 s ago, pushed 20 s ago`. It does not say why not: that is `saved.error` or `reason`. */
-export function SavedTimes({ project: { saved } }: { project: Project }): VNode {
+export function SavedTimes({ project: { saved, receipt } }: { project: Project }): VNode {
   if (!saved.checkpoint_at) return <>Nothing to save yet</>;
+  const pushed = receipt?.pushed_at ?? saved.pushed_at;
   return (
     <>
       Saved <Ago time={saved.checkpoint_at} />,{" "}
-      {saved.pushed_at ? (
+      {pushed ? (
         <>
-          pushed <Ago time={saved.pushed_at} />
+          pushed <Ago time={pushed} />
         </>
       ) : (
         "not pushed yet"
@@ -44,7 +45,7 @@ export function SavedTimes({ project: { saved } }: { project: Project }): VNode 
 export function RepositoryLink({ project: { repository } }: { project: Project }): VNode {
   if (!repository) return <span class="muted">No repository yet</span>;
   if (!isWebAddress(repository.url))
-    return <CopyButton text={repository.clone_url}>Copy repository address</CopyButton>;
+    return <CopyButton text={repository.clone_url}>Copy clone URL</CopyButton>;
   return (
     <a href={repository.url} target="_blank" rel="noreferrer">
       {repository.full_name}

@@ -79,6 +79,9 @@ export function SignedIn({ app, apiUrl, children }: Props): VNode {
   );
 }
 
+/** A browser heeds `autofocus` only once for each page load. */
+const focus = (field: HTMLElement | null): void => field?.focus();
+
 function SignIn({
   app,
   apiUrl,
@@ -101,7 +104,7 @@ function SignIn({
         label={app === "dashboard" ? "Operator key" : "Owner key or operator key"}
         hint="It is traded for a token of 12 hours, and is not kept."
       >
-        <input name="key" type="password" required pattern="\s*[!-~]+\s*" autocomplete="off" autofocus />
+        <input name="key" type="password" required pattern="\s*[!-~]+\s*" autocomplete="off" ref={focus} />
       </Field>
       <ErrorNote error={submit.error ?? error} retry={passing && !submit.error ? again : undefined} />
       <button class="primary" aria-busy={submit.busy}>

@@ -14,7 +14,7 @@ interface Parent {
 export function Brand({ children }: Parent): VNode {
   return (
     <span class="brand">
-      <img src="/icon.svg" alt="" width="22" height="22" /> Berth{" "}
+      <img src="icon.svg" alt="" width="22" height="22" /> Berth{" "}
       {children && <span class="muted">{children}</span>}
     </span>
   );
