@@ -8,9 +8,7 @@ export async function typing(page, { project }) {
   const card = section(page, "Terminals");
   await tabTo(page, button(card, "New terminal"));
   await page.keyboard.press("Enter");
-  const input = card.getByRole("textbox");
-  await input.waitFor({ state: "attached" });
-  await input.focus();
+  await card.locator("textarea:focus").waitFor({ state: "attached" });
   await page.keyboard.type("echo from the terminal >typed.txt; printf '\\e[31m%s\\e[0m\\n' $((6 * 7))red\n");
   // Colour needs a style sheet that xterm.js writes, which the policy must not have refused.
   const red = await card.getByText("42red", { exact: true }).evaluate((it) => getComputedStyle(it).color);

@@ -68,7 +68,13 @@ function Running(): VNode {
         {() =>
           current ? (
             <div class="fill">
-              <TerminalView key={current.id} berth={berth} projectId={id} terminalId={current.id} />
+              <TerminalView
+                key={current.id}
+                berth={berth}
+                projectId={id}
+                terminalId={current.id}
+                wanted={current.id === picked}
+              />
             </div>
           ) : (
             <Empty title="No terminals">Every member sees one, and can type in it.</Empty>

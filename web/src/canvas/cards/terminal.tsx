@@ -13,10 +13,12 @@ interface Props {
   berth: Berth;
   projectId: string;
   terminalId: string;
+  /** Whether someone has asked for it, and so means to type. */
+  wanted: boolean;
 }
 
 /** Fills its parent. */
-export function TerminalView({ berth, projectId, terminalId }: Props): VNode {
+export function TerminalView({ berth, projectId, terminalId, wanted }: Props): VNode {
   const screen = useRef<HTMLDivElement>(null);
   const [state, setState] = useState<TerminalState | Error>();
   const [attempt, setAttempt] = useState(0);
@@ -38,6 +40,11 @@ export function TerminalView({ berth, projectId, terminalId }: Props): VNode {
       .catch((thrown: unknown) => signal.aborted || setState(asError(thrown)));
     return () => abort.abort();
   }, [berth, projectId, terminalId, attempt]);
+  const shown = state !== undefined;
+  useEffect(
+    () => void (wanted && shown && screen.current?.querySelector("textarea")?.focus()),
+    [wanted, shown],
+  );
   useTrouble(state === "reconnecting");
   return (
     <div class="terminal-view">
