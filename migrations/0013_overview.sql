@@ -21,3 +21,6 @@ CREATE TABLE forge_rate (
 
 -- When the operator revoked it. For a machine that a project had, this is the record of the force.
 ALTER TABLE machines ADD COLUMN revoked_at BIGINT;
+
+-- Since when it has had a file that cannot be saved, while it has one.
+ALTER TABLE machines ADD COLUMN omitting_since BIGINT;

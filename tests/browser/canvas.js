@@ -3,11 +3,11 @@
 import assert from "node:assert/strict";
 import { approving, artifacts } from "./canvas/agents.js";
 import { arranging, reconnecting } from "./canvas/board.js";
-import { blockedClose, closing, launching, reopening } from "./canvas/lifecycle.js";
+import { blockedClose, closing, launching, losingTheMachine, reopening } from "./canvas/lifecycle.js";
 import { previewing, strangers } from "./canvas/outsiders.js";
 import { conflict, revoking, viewing } from "./canvas/sharing.js";
 import { look, visit } from "./canvas/steps.js";
-import { credentials, editing, restoring, typing } from "./canvas/working.js";
+import { credentials, editing, restoring, typing, uploading } from "./canvas/working.js";
 import { launch } from "./chromium.js";
 import { links } from "./pages.js";
 import { button, play } from "./steps.js";
@@ -21,9 +21,19 @@ try {
   await look(page, "projects-empty");
   const loadedAt = await page.evaluate(() => performance.timeOrigin);
 
-  const alone = [launching, typing, editing, credentials, approving, artifacts, previewing, strangers];
+  const alone = [
+    launching,
+    typing,
+    editing,
+    uploading,
+    credentials,
+    approving,
+    artifacts,
+    previewing,
+    strangers,
+  ];
   const together = [conflict, viewing, revoking, restoring, reconnecting, arranging];
-  await play(page, [...alone, ...together, blockedClose, closing, reopening], { browser });
+  await play(page, [...alone, ...together, losingTheMachine, blockedClose, closing, reopening], { browser });
   assert.equal(
     await page.evaluate(() => performance.timeOrigin),
     loadedAt,

@@ -89,6 +89,14 @@ async fn the_overview_follows_an_outage_and_its_history_outlasts_a_restart() {
         assert!(rate.limit == 5000 && (3900..4000).contains(&rate.remaining) && rate.resets_at > idle.at);
         assert_eq!(rows().fetch_one(&mut store).await.unwrap(), yesterday, "what is too old is pruned");
 
+        server.bash(&project, "truncate -s 101M large").await;
+        let unsaved = until(&server, "the large file", |overview| overview.unsaved.count == 1).await.unsaved;
+        assert_eq!(named(&unsaved), [("watched", "files_not_saved")]);
+        assert_eq!(unsaved.items[0].reason.as_ref().unwrap().paths, ["large"]);
+        assert!(unsaved.items[0].since > idle.at);
+        server.bash(&project, "rm large").await;
+        until(&server, "the large file to go", |overview| overview.unsaved.count == 0).await;
+
         github.set(|rules| rules.down = true);
         server.bash(&project, "echo work > work").await;
         assert_eq!(server.try_close(&project, None).await.state, ProjectState::Blocked);

@@ -223,7 +223,7 @@ fn is_outage(problem: &Problem) -> bool {
 
 fn unavailable(cause: &str) -> ConflictProblem {
     let detail = format!(
-        "The arbiter, which decides who holds a file, is not available: {cause}. Try again. Saving goes on meanwhile."
+        "The arbiter, which decides who holds a file, is not available: {cause}. Try again. Checkpoints and pushes go on meanwhile."
     );
     let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "arbiter_unavailable", detail);
     ConflictProblem::new(refusal.into_problem(), Vec::new())

@@ -80,6 +80,13 @@ impl Overviews {
 
     async fn read(&self) -> anyhow::Result<Overview> {
         let Reading { census, connected, pool_ready, pool_target, unsaved } = self.scraper.read().await?;
+        let mut unsaved: HashMap<_, _> = unsaved.into_iter().map(|(since, id)| (id, since)).collect();
+        for machine in &census.live {
+            let Some(since) = machine.omitting_since else { continue };
+            let earliest = unsaved.entry(machine.project.clone()).or_insert(since);
+            *earliest = since.min(*earliest);
+        }
+        let unsaved = unsaved.into_iter().map(|(id, since)| (since, id)).collect();
         let (at, arbiter_reachable) = (clock::now(), *METRICS.arbiter_answered.borrow());
         let count =
             |state: ProjectState| census.projects.get(state.as_str()).map_or(0, |count| *count as u64);
@@ -142,13 +149,21 @@ impl Overviews {
 
     fn why_unsaved(&self, project: &Project) -> Option<Fault> {
         match self.scraper.links.contact(&project.machine.as_ref()?.id) {
-            Contact::Connected(status) => status.save_error.clone(),
+            Contact::Connected(status) => status.save_error.clone().or_else(|| why_left_out(project)),
             Contact::Silent { .. } => Some(Fault::new(
                 "machine_unreachable",
                 "The machine is out of touch. It is kept, and saves its work when it is back.",
             )),
         }
     }
+}
+
+fn why_left_out(project: &Project) -> Option<Fault> {
+    let paths: Vec<_> =
+        project.saves.omissions.blocking().take(MOST_ITEMS).map(|entry| entry.path.clone()).collect();
+    let detail =
+        "Some files are too large, unreadable or refused by the forge, so only the machine has them.";
+    (!paths.is_empty()).then(|| Fault { paths, ..Fault::new("files_not_saved", detail) })
 }
 
 fn why_unpushed(project: &Project) -> Option<Fault> {

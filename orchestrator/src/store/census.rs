@@ -42,6 +42,8 @@ pub struct LiveMachine {
     pub working_since: Option<Timestamp>,
     /// Since when its project's checkpoints fail.
     pub failing_since: Option<Timestamp>,
+    /// Since when it has a file that cannot be saved.
+    pub omitting_since: Option<Timestamp>,
 }
 
 impl Store {
@@ -94,7 +96,7 @@ impl Store {
             }
         }
         let live = sqlx::query(
-            "SELECT m.id, m.project_id, m.started_at, f.since FROM machines m
+            "SELECT m.id, m.project_id, m.started_at, m.omitting_since, f.since FROM machines m
              LEFT JOIN failing_checkpoints f ON f.project_id = m.project_id WHERE m.state = 'live'",
         );
         for row in live.fetch_all(&self.pool).await? {
@@ -103,6 +105,7 @@ impl Store {
                 project: present(row.parsed("project_id"))?,
                 working_since: row.time("started_at")?,
                 failing_since: row.time("since")?,
+                omitting_since: row.time("omitting_since")?,
             });
         }
         Ok(census)

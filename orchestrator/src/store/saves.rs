@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::{Store, machines, outbox};
 use crate::{
+    clock,
     forge::Repository,
     project::{Delivery, Project, PushTrouble, Refusals},
 };
@@ -112,6 +113,14 @@ impl Store {
                 .bind(project.as_str())
                 .execute(&mut *transaction)
                 .await?;
+            let since = match omissions.blocking().next() {
+                Some(_) => sqlx::query(
+                    "UPDATE machines SET omitting_since = $1 WHERE id = $2 AND omitting_since IS NULL",
+                )
+                .bind(clock::now().as_millisecond()),
+                None => sqlx::query("UPDATE machines SET omitting_since = NULL WHERE id = $1"),
+            };
+            since.bind(machine.as_str()).execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -15,7 +15,7 @@ pub struct Overview {
     pub at: Timestamp,
     /// Closes that are blocked.
     pub blocked: Risk,
-    /// Machines that hold work, and are out of touch or cannot checkpoint.
+    /// Machines that hold work, and are out of touch, cannot checkpoint, or have a file that cannot be saved.
     pub unsaved: Risk,
     /// Checkpoints that the forge has not confirmed. Up to `push_interval_seconds` is normal.
     pub unpushed: Risk,

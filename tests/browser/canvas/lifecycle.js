@@ -6,7 +6,20 @@ import { mkdtempSync, readFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { api } from "../pages.js";
-import { button, confirm, heading, link, look, MARKUP, NAME, reaches, section, sh, tabTo } from "./steps.js";
+import {
+  button,
+  confirm,
+  heading,
+  link,
+  look,
+  MARKUP,
+  NAME,
+  reaches,
+  read,
+  section,
+  sh,
+  tabTo,
+} from "./steps.js";
 
 export async function launching(page, world) {
   await api("PUT /v1/pause", { note: "Back soon" });
@@ -34,16 +47,42 @@ export async function launching(page, world) {
   world.project = items[0];
   execFileSync("touch", [join(process.env.BERTH_DATA_DIR, "machines", items[0].machine.id, "workspace/.go")]);
   await section(page, "Launching").waitFor({ state: "detached" });
+  await api(`PATCH /v1/projects/${world.project.id}`, { setup: ["true"] });
   await heading(page, NAME).waitFor();
   await page.getByText("No agents yet").waitFor();
   await look(page, "board-empty");
 }
 
+export async function losingTheMachine(page, { project }) {
+  const { machine } = await read(project);
+  const bar = page.getByRole("banner");
+  // The page is told what the server says of a silent machine, which would otherwise take it most of a minute.
+  const silent = async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({
+      response,
+      json: { ...(await response.json()), machine: { ...machine, connected: false } },
+    });
+  };
+  await page.route(`**/v1/projects/${project.id}`, silent);
+  await bar.getByText("The machine is out of touch").waitFor();
+  await page.unrouteAll({ behavior: "wait" });
+
+  await api(`POST /v1/projects/${project.id}/checkpoints?wait=true`);
+  await api(`POST /v1/machines/${machine.id}/revoke`, { force: "discard" });
+  await bar.getByText("The machine was lost").waitFor();
+  await reaches(project, "running");
+  await bar.getByText("Running").waitFor();
+  await look(page, "machine-lost");
+  await button(bar, "Dismiss").click();
+}
+
 export async function blockedClose(page, { project }) {
-  await sh(project, `truncate -s 101M '${MARKUP}.bin'`);
+  await sh(project, `echo data.db >.gitignore; echo rows >data.db; truncate -s 101M '${MARKUP}.bin'`);
   await button(page, "1 path not saved").waitFor();
   await button(page, "Close project").click();
   await page.getByRole("dialog").getByText("Too large").waitFor();
+  await page.getByRole("dialog").getByText("data.db").waitFor();
   await look(page, "close");
   await confirm(page, "Close");
   const blocked = section(page, "The close is blocked");
@@ -87,8 +126,6 @@ export async function reopening(page) {
   await entry.filter({ hasText: /Saved .* pushed .*Closed/ }).waitFor();
   await look(page, "projects");
   await link(entry, NAME).click();
-  await button(page, "Reopen").waitFor();
-  await api(`PATCH /v1/projects/${page.url().split("/").at(-1)}`, { setup: ["true"] });
   await button(page, "Reopen").click();
   await button(section(page, "Files"), "cart.js").waitFor();
   await section(page, "Agents").getByText("Denied by a rule").waitFor();

@@ -1,6 +1,8 @@
 // Other people, in browsers of their own: a member, and a viewer.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { api, watch } from "../pages.js";
 import { ask, running } from "./agents.js";
 import { button, confirm, dialog, heading, holds, look, NAME, section, sh, visit } from "./steps.js";
 
@@ -28,9 +30,15 @@ async function reserve(page, path) {
 
 export async function conflict(page, world) {
   const { project, browser } = world;
+  const size = async () => (await api(`GET /v1/projects/${project.id}/terminals`)).items[0].columns;
   const { guest: mel, url } = await invite(page, browser, "Mel", "member");
   world.mel = mel;
-  await section(mel, "Terminals").getByText("42red", { exact: true }).waitFor();
+  await section(mel, "Terminals").getByText("clean3", { exact: true }).waitFor();
+  const columns = await size();
+  await button(mel, "Expand Terminals").click();
+  await look(mel, "expanded");
+  assert.equal(await size(), columns, "only someone who enters a terminal sets its size");
+  await button(mel, "Back to the board").click();
   assert.equal(await mel.getByRole("button", { name: /^(Share|Close project|Connect one)$/ }).count(), 0);
 
   await sh(project, "echo draft >plan.md");
@@ -60,6 +68,11 @@ export async function conflict(page, world) {
     .filter({ hasText: /used|expired/ })
     .waitFor();
   await late.context().close();
+  const twice = watch(await mel.context().newPage());
+  await twice.goto(url);
+  await button(twice, "Go on with your earlier sign-in").click();
+  await twice.getByText("Mel, member").waitFor();
+  await twice.close();
 }
 
 export async function viewing(page, { project, browser, mel }) {
@@ -78,9 +91,14 @@ export async function viewing(page, { project, browser, mel }) {
 
 export async function revoking(page, { mel }) {
   await button(section(page, "Reservations"), "Release plan.md").click();
+  await mel.getByLabel("Content of plan.md").fill("her last words");
   await button(page, "Share").click();
   await button(dialog(page), "Revoke Mel").click();
   await mel.getByText("Your session has expired or was revoked").waitFor();
+  const downloading = mel.waitForEvent("download");
+  await button(mel, "Download them").click();
+  assert.equal(readFileSync(await (await downloading).path(), "utf8"), "her last words");
+  await look(mel, "signed-out");
   await confirm(page, "Done");
   await mel.context().close();
 }

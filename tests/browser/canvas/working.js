@@ -2,7 +2,19 @@
 
 import assert from "node:assert/strict";
 import { api } from "../pages.js";
-import { button, confirm, dialog, holds, look, MARKUP, section, sh, tabTo } from "./steps.js";
+import {
+  button,
+  confirm,
+  dialog,
+  holds,
+  isFocused,
+  link,
+  look,
+  MARKUP,
+  section,
+  sh,
+  tabTo,
+} from "./steps.js";
 
 export async function typing(page, { project }) {
   const card = section(page, "Terminals");
@@ -20,6 +32,17 @@ export async function typing(page, { project }) {
     .getByText(/^Saved .* ago, pushed .* ago$/)
     .waitFor();
 
+  // The replay of a query must not be answered again.
+  await page.keyboard.type("seq 30000; printf '\\e[6n'; read -rsd R; echo asked$((1 + 1))\n");
+  await card.getByText("asked2", { exact: true }).waitFor();
+  await button(card, "New terminal").click();
+  await card.getByRole("button", { name: "Shell 2", pressed: true }).waitFor();
+  await button(card, "Shell 1").click();
+  await card.getByText("asked2", { exact: true }).waitFor();
+  await card.locator("textarea:focus").waitFor({ state: "attached" });
+  await page.keyboard.type("echo clean$((1 + 2))\n");
+  await card.getByText("clean3", { exact: true }).waitFor();
+
   await page.keyboard.press("Shift+Escape");
   assert.equal(await page.evaluate(() => document.activeElement.ariaLabel), "Resize Terminals");
 }
@@ -31,6 +54,12 @@ export async function editing(page, { project }) {
   const editor = card.getByLabel(`Content of ${path}`);
   await editor.fill("from the editor");
 
+  await link(page, "All projects").click();
+  await button(page, "Download them").waitFor();
+  await look(page, "draft");
+  await page.goBack();
+  assert.equal(await editor.inputValue(), "from the editor");
+
   await sh(project, `echo theirs >'${path}'`);
   await editor.press("Control+s");
   await card.getByText("Someone changed or deleted this file").waitFor();
@@ -41,6 +70,26 @@ export async function editing(page, { project }) {
   await holds(project, path, "from the editor");
   await button(card, "Back to the files").click();
   await button(card, path).waitFor();
+  assert.ok(await isFocused(card));
+}
+
+export async function uploading(page, { project }) {
+  const card = section(page, "Files");
+  await sh(project, "mkdir folder; echo old >taken.txt");
+  const files = { "taken.txt": "new", folder: "x", "mixed.txt": "a\r\nb\n" };
+  const chosen = Object.entries(files).map(([name, text]) => ({
+    name,
+    mimeType: "",
+    buffer: Buffer.from(text),
+  }));
+  await card.locator("input[type=file]").setInputFiles(chosen);
+  await dialog(page).getByText("taken.txt").waitFor();
+  await confirm(page, "Replace");
+  await card.getByRole("alert").filter({ hasText: "folder is not uploaded" }).waitFor();
+  await holds(project, "taken.txt", "new");
+  await button(card, "mixed.txt").click();
+  await card.getByText("has mixed line ends").waitFor();
+  await button(card, "Back to the files").click();
 }
 
 export async function credentials(page, { project }) {

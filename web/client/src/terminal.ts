@@ -9,8 +9,8 @@ const MAX_MESSAGE_BYTES = 64 << 10;
 const MAX_UNSENT_BYTES = 1 << 20;
 
 export interface TerminalOptions extends FollowOptions {
-  /** First what the terminal has kept, and then each new byte once. */
-  onOutput: (bytes: Uint8Array) => void;
+  /** First what the terminal has kept, and then each new byte once. Answer no query in what is `replayed`. */
+  onOutput: (bytes: Uint8Array, replayed: boolean) => void;
   /** The terminal's size, on attaching and whenever a viewer changes it. */
   onResize?: (columns: number, rows: number) => void;
   /** This viewer fell behind, and so many bytes will not come. */
@@ -23,6 +23,8 @@ export class TerminalConnection {
   readonly ended: Promise<number | undefined>;
   #socket: WebSocket | undefined;
   #offset: number | undefined;
+  /** The terminal's offset when this first attached. */
+  #replayEnd: number | undefined;
   #unsent: (string | Uint8Array<ArrayBuffer>)[] = [];
   #unsentBytes = 0;
 
@@ -85,12 +87,17 @@ export class TerminalConnection {
         network.addEventListener?.("offline", broken);
         socket.onmessage = ({ data }: MessageEvent<string | ArrayBuffer>) => {
           if (typeof data !== "string") {
-            this.#offset = (this.#offset ?? 0) + data.byteLength;
-            return onOutput(new Uint8Array(data));
+            const [bytes, start] = [new Uint8Array(data), this.#offset ?? 0];
+            const old = Math.max(0, (this.#replayEnd ?? 0) - start);
+            this.#offset = start + bytes.length;
+            if (old > 0) onOutput(bytes.subarray(0, old), true);
+            if (old < bytes.length) onOutput(bytes.subarray(old), false);
+            return;
           }
           const event = JSON.parse(data) as Schemas["TerminalEvent"];
           if ("offset" in event) this.#offset = event.offset;
           if (event.type === "attached") {
+            this.#replayEnd ??= event.terminal.offset;
             onResize?.(event.terminal.columns, event.terminal.rows);
             [this.#socket, this.#unsentBytes] = [socket, 0];
             this.#unsent.splice(0).forEach((message) => socket.send(message));

@@ -8,7 +8,7 @@ import { blocks, FaultNote, LeftOutList, RepositoryLink, SavedTimes } from "../s
 import { useSession } from "../shared/session";
 import { Ago, Badge, Dialog, Note, State } from "../shared/ui";
 import { CloseDialog } from "./lifecycle";
-import { Done } from "./pieces";
+import { clock, Done } from "./pieces";
 import { ShareDialog } from "./share";
 import { useWorkspace } from "./workspace";
 
@@ -74,6 +74,13 @@ export function Bar(): VNode {
         </button>
       </div>
       <div class="bar-notes" role="status">
+        {state !== "starting" && project.machine?.connected === false && !project.receipt && (
+          <Note tone="bad">
+            The machine is out of touch, so nothing new is saved. It is kept, and saves its work when it is
+            back.
+          </Note>
+        )}
+        <LostMachine />
         {saved.error && <FaultNote fault={saved.error} tone="bad" />}
         {state === "running" && project.reason && <FaultNote fault={project.reason} />}
         {state === "running" && project.closes_at && <ClosesSoon time={project.closes_at} />}
@@ -87,6 +94,24 @@ export function Bar(): VNode {
         </Dialog>
       )}
     </header>
+  );
+}
+
+function LostMachine(): VNode | null {
+  const [dismissed, dismiss] = useState<number>();
+  const { events } = useWorkspace().timeline;
+  const last = events.findLast(({ type }) => type === "machine.lost" || type === "project.closed");
+  if (last?.type !== "machine.lost" || last.id === dismissed) return null;
+  return (
+    <div class="note warn row">
+      <span class="grow">
+        The machine was lost at {clock(last.at)}, with any edits after its last checkpoint and all that was
+        left out.
+      </span>
+      <button class="small" onClick={() => dismiss(last.id)}>
+        Dismiss
+      </button>
+    </div>
   );
 }
 

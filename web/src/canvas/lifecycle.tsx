@@ -4,8 +4,9 @@ import { ok, type Project, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { useAction } from "../shared/hooks";
-import { blocks, FaultNote, LeftOutList, Receipt } from "../shared/project";
+import { FaultNote, LeftOutList, Receipt } from "../shared/project";
 import { Ago, ErrorNote, Field, FormDialog, Note, textOf } from "../shared/ui";
+import { drafts } from "./drafts";
 import { useWorkspace } from "./workspace";
 
 const TITLES: Partial<Record<Project["state"], string>> = {
@@ -89,13 +90,14 @@ function Steps({ steps }: { steps: Record<string, boolean> }): VNode {
 }
 
 export function CloseDialog({ force, onClose }: { force?: boolean; onClose: () => void }): VNode {
-  const { berth, id, project, unsaved, reloadProject } = useWorkspace();
+  const { berth, id, project, reloadProject } = useWorkspace();
   const close = async (form: FormData): Promise<void> => {
     const body = force ? { force: textOf(form, "force") as Schemas["Force"] } : {};
     await ok(berth.api.POST("/v1/projects/{id}/close", { params: { path: { id } }, body }));
     reloadProject();
   };
-  const lost = project.saved.left_out.filter((item) => blocks(item) || item.reason === "secret");
+  const lost = project.saved.left_out.filter(({ reason }) => reason !== "dependency" && reason !== "masked");
+  const unsaved = drafts.get(id)?.path;
   return (
     <FormDialog
       title={force ? "Force the close?" : "Close the project?"}
@@ -124,7 +126,9 @@ export function CloseDialog({ force, onClose }: { force?: boolean; onClose: () =
       )}
       {lost.length > 0 && (
         <div>
-          <strong>Not in the repository</strong>
+          <strong>
+            Not in the repository, and so gone with the machine unless the project has it in <code>keep</code>
+          </strong>
           <LeftOutList items={lost} />
         </div>
       )}

@@ -6,6 +6,7 @@ import { BerthError } from "@berth/client";
 import { render, type VNode } from "preact";
 import { useRoute } from "../shared/hooks";
 import { SignedIn, useSession } from "../shared/session";
+import { Drafts } from "./drafts";
 import { ProjectPage } from "./project-page";
 import { Projects } from "./projects";
 
@@ -27,7 +28,7 @@ function Canvas(): VNode {
 }
 
 render(
-  <SignedIn app="canvas" apiUrl={apiUrl}>
+  <SignedIn app="canvas" apiUrl={apiUrl} Outside={Drafts}>
     <Canvas />
   </SignedIn>,
   document.getElementById("app") ?? document.body,

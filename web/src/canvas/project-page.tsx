@@ -9,6 +9,7 @@ import { Brand, Empty, ErrorNote, Loaded } from "../shared/ui";
 import { Bar } from "./bar";
 import { Board } from "./board/board";
 import { cardsFor } from "./cards";
+import { Drafts } from "./drafts";
 import { Lifecycle } from "./lifecycle";
 import { useTimeline } from "./timeline/follow";
 import { CurrentWorkspace, everything, useReloadOn, useVisitor, type Visitor } from "./workspace";
@@ -36,6 +37,7 @@ export function ProjectPage({ id }: { id: string }): VNode {
         ) : (
           <Loaded load={load}>{() => null}</Loaded>
         )}
+        <Drafts />
         {!me.project && <a href="#/">All projects</a>}
       </div>
     </main>
@@ -64,9 +66,8 @@ function Open({
   useReloadOn(timeline, /^(agent|request|project)\./, agents.reload);
   useKeepalive(visitor, project, reload);
   const [terminal, showTerminal] = useState<string>();
-  const [unsaved, setUnsaved] = useState<string>();
   const running = state === "running" || state === "blocked";
-  const shared = { id, project, running, timeline, agents, terminal, showTerminal, unsaved, setUnsaved };
+  const shared = { id, project, running, timeline, agents, terminal, showTerminal };
   return (
     <CurrentWorkspace.Provider value={{ ...visitor, ...shared, reloadProject: reload }}>
       <Bar />

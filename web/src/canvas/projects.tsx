@@ -7,6 +7,7 @@ import { navigate, useAction, useLoad, usePages, useTitle } from "../shared/hook
 import { SavedTimes } from "../shared/project";
 import { useSession } from "../shared/session";
 import { Brand, Empty, ErrorNote, Field, Loaded, State, submitting, textOf } from "../shared/ui";
+import { Drafts } from "./drafts";
 import { randomId } from "./pieces";
 
 export function Projects(): VNode {
@@ -33,6 +34,7 @@ export function Projects(): VNode {
       </header>
       <main class="column stack">
         <h1>Projects</h1>
+        <Drafts />
         <Launch />
         <section class="panel stack" aria-label="Your projects">
           <input

@@ -27,9 +27,6 @@ export interface Workspace extends Visitor {
   /** The terminal in front. */
   terminal: string | undefined;
   showTerminal: (id: string) => void;
-  /** The file whose edits are only in this page. */
-  unsaved: string | undefined;
-  setUnsaved: (path: string | undefined) => void;
 }
 
 export const CurrentWorkspace = createContext<Workspace | undefined>(undefined);

@@ -1,10 +1,11 @@
 // Signing in, by a link's one-time ticket or by a key that is traded for a token at once and never kept.
 
 import { Berth, BerthError, ok, type Schemas } from "@berth/client";
-import { type ComponentChildren, createContext, type VNode } from "preact";
+import { type ComponentChildren, type ComponentType, createContext, type VNode } from "preact";
 import { useContext, useEffect, useState } from "preact/hooks";
 import { ConnectionNotice } from "./connection";
-import { asError, useAction, useTitle } from "./hooks";
+import { keepFocus } from "./focus";
+import { asError, useAction, useLoad, useTitle } from "./hooks";
 import { Brand, ErrorNote, Field, Loading, submitting, textOf } from "./ui";
 import * as vault from "./vault";
 
@@ -25,6 +26,8 @@ interface Props {
   app: App;
   /** The API's address, or how to find it out. */
   apiUrl: string | (() => Promise<string>);
+  /** Shown below the sign-in form. */
+  Outside?: ComponentType;
   children: ComponentChildren;
 }
 
@@ -38,10 +41,11 @@ export function useSession(): Session {
 }
 
 /** Shows its children once someone is signed in, with the notice of a lost connection. */
-export function SignedIn({ app, apiUrl, children }: Props): VNode {
+export function SignedIn({ app, apiUrl, Outside, children }: Props): VNode {
   const [state, setState] = useState<{ session: Session } | { error?: Error }>();
   const [attempt, setAttempt] = useState(0);
   const again = (): void => setAttempt((count) => count + 1);
+  useEffect(keepFocus, []);
   useEffect(() => {
     const abort = new AbortController();
     const end = (error?: Error): void => void (abort.signal.aborted || setState({ error }));
@@ -74,6 +78,7 @@ export function SignedIn({ app, apiUrl, children }: Props): VNode {
         ) : (
           <Loading>Signing in</Loading>
         )}
+        {Outside && <Outside />}
       </div>
     </main>
   );
@@ -93,6 +98,8 @@ function SignIn({
     vault.keep(await trade(app, await resolve(apiUrl), textOf(form, "key")));
     again();
   });
+  // Someone who clicks their link a second time may still be signed in by the first.
+  const earlier = useLoad(() => vault.find(), []).data;
   const passing = error instanceof BerthError && error.passing;
   return (
     <form class="stack" onSubmit={submitting(submit.run)}>
@@ -110,6 +117,11 @@ function SignIn({
       <button class="primary" aria-busy={submit.busy}>
         Sign in
       </button>
+      {earlier && !passing && (
+        <button type="button" onClick={again}>
+          Go on with your earlier sign-in
+        </button>
+      )}
     </form>
   );
 }
@@ -141,8 +153,7 @@ async function begin(
       body: { ticket },
     });
     if (redeemed.response.status < 500) ticket = undefined;
-    // Someone who clicks their link a second time is most likely still signed in by the first.
-    if (redeemed.data || !(await vault.find())) vault.keep((await ok(Promise.resolve(redeemed))).token);
+    vault.keep((await ok(Promise.resolve(redeemed))).token);
   }
   const token = await vault.find();
   if (!token) return undefined;
@@ -166,7 +177,7 @@ async function begin(
   }
   const signOut = (): void => {
     // The token is not revoked, since the share links and previews that it has made would end with it.
-    vault.forget();
+    vault.forget(true);
     end();
   };
   return { berth, me, apiUrl, signOut };

@@ -1,5 +1,6 @@
 // The pieces that both apps are made of. Their looks, and those of plain buttons, fields and tables, are in base.css.
 
+import { BerthError } from "@berth/client";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { duration, words } from "./format";
@@ -110,7 +111,10 @@ export function Loaded<T>({
   load: Load<T>;
   children: (data: T) => ComponentChildren;
 }): VNode {
-  const { data, error, reload } = load;
+  const { data, reload } = load;
+  // The server's own words for this are for programs, and for writes.
+  const isCutOff = load.error instanceof BerthError && load.error.code === "machine_unreachable";
+  const error = isCutOff ? new Error("The machine is out of touch.") : load.error;
   if (data === undefined) return error ? <ErrorNote error={error} retry={reload} /> : <Loading />;
   // A lost connection has its notice for the whole page.
   const shown = error && "status" in error && error.status === 0 ? undefined : error;

@@ -2,19 +2,13 @@
 
 import { type Berth, BerthError } from "@berth/client";
 import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { useAction, useLoad } from "../../shared/hooks";
 import { Empty, FormDialog, Loaded } from "../../shared/ui";
 import { asText, LONGEST_TEXT } from "../content";
+import { contentOf, drafts, type Edit, type Version } from "../drafts";
 import { IconButton, NoMachine, Refusal } from "../pieces";
 import { useReloadOn, useWorkspace } from "../workspace";
-
-interface Version {
-  /** As a text area holds it, with `\n` for each line's end. Undefined if the file cannot be edited. */
-  text?: string;
-  crlf?: boolean;
-  etag?: string;
-}
 
 async function read(berth: Berth, id: string, path: string, signal: AbortSignal): Promise<Version> {
   const response = await berth.readFile(id, path, { signal });
@@ -23,14 +17,15 @@ async function read(berth: Berth, id: string, path: string, signal: AbortSignal)
     await response.body?.cancel();
     return {};
   }
-  const text = asText(await response.arrayBuffer());
-  return { text: text?.replaceAll(/\r\n?/g, "\n"), crlf: text?.includes("\r\n"), etag };
+  const content = asText(await response.arrayBuffer());
+  const version = { text: content?.replaceAll(/\r\n?/g, "\n"), crlf: content?.includes("\r\n"), etag };
+  // A text area knows one kind of line end, so saving a mixture would change lines that nobody touched.
+  return contentOf({ base: version, text: version.text }) === content ? version : {};
 }
 
 export function Editor({ path, onClose }: { path: string; onClose: () => void }): VNode {
-  const { berth, id, running, timeline, setUnsaved } = useWorkspace();
-  /** `base` is the version that the text was made from. */
-  const [edit, setEdit] = useState<{ base: Version; text?: string }>();
+  const { berth, id, running, timeline } = useWorkspace();
+  const [edit, setEdit] = useState<Edit | undefined>(drafts.get(id));
   /** Changing it drops a read that is under way, which may be from before a save. */
   const [round, setRound] = useState(0);
   const [leaving, setLeaving] = useState(false);
@@ -50,22 +45,21 @@ export function Editor({ path, onClose }: { path: string; onClose: () => void })
   }, [found]);
 
   const dirty = !!edit && edit.text !== edit.base.text;
-  useEffect(() => {
-    if (!dirty) return;
-    const abort = new AbortController();
-    addEventListener("beforeunload", (event) => event.preventDefault(), abort);
-    setUnsaved(path);
-    return () => {
-      abort.abort();
-      setUnsaved(undefined);
-    };
-  }, [dirty, path, setUnsaved]);
+  useLayoutEffect(() => {
+    if (dirty) drafts.set(id, { ...edit, path });
+    else drafts.delete(id);
+  }, [dirty, edit, id, path]);
+  const discard = (): Promise<void> => {
+    drafts.delete(id);
+    return Promise.resolve(onClose());
+  };
 
   const save = useAction(async (overwrite?: boolean) => {
     if (edit?.text === undefined) return;
     const { text, base } = edit;
-    const body = base.crlf ? text.replaceAll("\n", "\r\n") : text;
-    const { etag } = await berth.writeFile(id, path, body, { ifMatch: overwrite ? undefined : base.etag });
+    const { etag } = await berth.writeFile(id, path, contentOf(edit), {
+      ifMatch: overwrite ? undefined : base.etag,
+    });
     setEdit((old) => ({ text: old?.text, base: { ...base, text, etag: etag ?? base.etag } }));
     setRound((count) => count + 1);
   });
@@ -126,7 +120,7 @@ export function Editor({ path, onClose }: { path: string; onClose: () => void })
           {({ text }) =>
             text === undefined ? (
               <Empty title="This cannot be edited here">
-                It is not text, or is over 1 MiB. Download it instead.
+                It is not text, has mixed line ends, or is over 1 MiB. Download it instead.
               </Empty>
             ) : (
               <textarea
@@ -148,7 +142,7 @@ export function Editor({ path, onClose }: { path: string; onClose: () => void })
           title="Discard your edits?"
           action="Discard"
           danger
-          onSubmit={() => Promise.resolve(onClose())}
+          onSubmit={discard}
           onClose={() => setLeaving(false)}
         >
           <p>

@@ -4,9 +4,10 @@ import { BerthError, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
 import { bytes } from "../../shared/format";
-import { useAction, usePages } from "../../shared/hooks";
+import { asError, useAction, usePages } from "../../shared/hooks";
 import { Empty, Field, FormDialog, Loaded, textOf } from "../../shared/ui";
 import { download } from "../content";
+import { drafts } from "../drafts";
 import { Icon, IconButton, NoMachine, Refusal, Scroll } from "../pieces";
 import { useReloadOn, useWorkspace } from "../workspace";
 import { Editor } from "./editor";
@@ -14,9 +15,9 @@ import { Editor } from "./editor";
 type Entry = Schemas["FileEntry"];
 
 export function Files(): VNode {
-  const { running } = useWorkspace();
+  const { id, running } = useWorkspace();
   const [names, setNames] = useState<string[]>([]);
-  const [file, setFile] = useState<string>();
+  const [file, setFile] = useState(drafts.get(id)?.path);
   // The editor stays when the machine goes, since it may hold the only copy of an edit.
   if (file !== undefined) return <Editor key={file} path={file} onClose={() => setFile(undefined)} />;
   return running ? <Directory names={names} onEnter={setNames} onOpen={setFile} /> : <NoMachine />;
@@ -55,13 +56,14 @@ function Directory(props: {
     onOpen(path);
   };
   const upload = async (files: File[], ifMatch?: null): Promise<void> => {
-    const taken: File[] = [];
+    const [taken, failures]: [File[], string[]] = [[], []];
     for (const file of files)
       await berth.writeFile(id, pathOf(file.name), file, { ifMatch }).catch((error: unknown) => {
-        if (!exists(error)) throw error;
-        taken.push(file);
+        if (exists(error)) taken.push(file);
+        else failures.push(`${file.name} is not uploaded: ${asError(error).message}`);
       });
-    setReplacing(taken);
+    if (ifMatch === null) setReplacing(taken);
+    if (failures.length) throw new Error(failures.join(" "));
   };
   const choose = ({ currentTarget: input }: { currentTarget: HTMLInputElement }): void => {
     const files = [...(input.files ?? [])];

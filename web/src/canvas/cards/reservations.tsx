@@ -66,7 +66,9 @@ export function Reservations(): VNode {
               </option>
             ))}
           </select>
-          <button class="small">Reserve</button>
+          <button class="small" aria-busy={act.busy}>
+            Reserve
+          </button>
         </form>
       )}
       <Refusal error={act.error} />

@@ -35,32 +35,41 @@ export async function show(
     return false;
   });
 
+  /** Pieces of the replay that xterm.js has yet to read. */
+  let replaying = 0;
   const connection = attach({
     signal,
     onConnection: tell,
-    onOutput: (bytes) => terminal.write(bytes),
+    onOutput: (bytes, replayed) => {
+      replaying += Number(replayed);
+      terminal.write(bytes, () => (replaying -= Number(replayed)));
+    },
     // After what was written for the old size.
     onResize: (columns, rows) => terminal.write("", () => terminal.resize(columns, rows)),
     onSkipped: () => terminal.write("\x1bc[Some output was skipped.]\r\n"),
   });
-  // A replayed query would be answered as if it were new, and by every viewer, so only the one in use speaks.
+  // Every viewer would answer a program's query, so only the one in use speaks, and not to a replayed one.
   const isInUse = (): boolean => parent.matches(":focus-within");
-  terminal.onData((text) => isInUse() && connection.write(text));
+  terminal.onData((text) => isInUse() && !(replaying && text.startsWith("\x1b")) && connection.write(text));
   terminal.onBinary(
     (text) => isInUse() && connection.write(Uint8Array.from(text, (byte) => byte.charCodeAt(0))),
   );
 
-  // The size is shared, and follows whoever last resized their card or entered it.
+  // The size is shared, and follows whoever last entered the terminal or typed in it, also when they resize their card.
+  let entered = false;
   const claimSize = (): void => {
+    if (!(entered ||= isInUse())) return;
     const size = parent.clientHeight > 0 ? fit.proposeDimensions() : undefined;
     if (!size || !(size.cols > 0 && size.rows > 0)) return;
     const [columns, rows] = [Math.min(size.cols, LARGEST_SIDE), Math.min(size.rows, LARGEST_SIDE)];
+    if (columns === terminal.cols && rows === terminal.rows) return;
     terminal.resize(columns, rows);
     connection.resize(columns, rows);
   };
   const observer = new ResizeObserver(claimSize);
   observer.observe(parent);
   parent.addEventListener("focusin", claimSize, { signal });
+  terminal.onKey(claimSize);
   signal.addEventListener("abort", () => {
     observer.disconnect();
     terminal.dispose();

@@ -31,7 +31,9 @@ export function OverviewPage({ live }: { live: Live }): VNode {
         <>
           <Answer overview={overview} cutOff={cutOff} />
           {overview.arbiter_reachable === false && (
-            <Note tone="warn">The arbiter does not answer, so files cannot be reserved. Saving goes on.</Note>
+            <Note tone="warn">
+              The arbiter does not answer, so files cannot be reserved. Checkpoints and pushes go on.
+            </Note>
           )}
           <Risks overview={overview} />
           <div class="tiles">

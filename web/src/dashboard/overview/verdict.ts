@@ -24,7 +24,7 @@ export function verdictOn(overview: Overview): Verdict {
   const findings = [
     blocked.count > 0 && `${plural(blocked.count, "close is", "closes are")} blocked.`,
     unsaved.count > 0 &&
-      `${plural(unsaved.count, "machine is", "machines are")} out of touch or cannot checkpoint.`,
+      `${plural(unsaved.count, "machine has", "machines have")} work that may not be saved.`,
     late > 0 && `${atLeast}${plural(late, "project has", "projects have")} work that is late to the forge.`,
   ].filter(Boolean);
   if (blocked.count + unsaved.count > 0) {
