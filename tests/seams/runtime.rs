@@ -112,7 +112,7 @@ async fn a_machine_has_the_hosts_tools_and_nothing_else_of_it() {
         host.written(&machine, "seen").await.lines().collect::<Vec<_>>(),
         [
             "1 agent 1000 berth agent berth key tunnel.sock",
-            "BERTH_DISK_QUOTA BERTH_GATEWAY_URL BERTH_MACHINE_ID HOME LANG PATH",
+            "BERTH_DISK_QUOTA BERTH_GATEWAY_URL BERTH_MACHINE_ID HOME LANG NPM_CONFIG_PREFIX PATH",
             // The last is the directory that `ls` is reading.
             "0 1 2 3",
             "writes /workspace",

@@ -196,6 +196,9 @@ mod tests {
         "replies.id",
         "replies.reply",
         "settings.value",
+        "tickets.hash",
+        // Encrypted with its ticket, so a rotation has nothing to do.
+        "tickets.token",
     ];
 
     #[tokio::test]
