@@ -13,9 +13,8 @@ async fn an_image_with_only_git_and_a_shell_does_the_main_job_with_the_daemon_ad
     let (bare, server) = (setting("BERTH_TEST_BARE_IMAGE"), setting("BERTH_TEST_SERVER_IMAGE"));
     let mut berth = Installation::start(&[("BERTH_IMAGE", &bare), ("BERTH_DAEMON_IMAGE", &server)]).await;
     let project = berth.server.open("bare").await;
-    for lacking in
-        ["command -v berthd", "getent passwd 1000", "test -e /etc/gitconfig", "touch /opt/berth/bin/berthd"]
-    {
+    assert_eq!(berth.server.bash(&project, "command -v berthd").await, "/opt/berth/bin/berthd\n");
+    for lacking in ["getent passwd 1000", "test -e /etc/gitconfig", "touch /opt/berth/bin/berthd"] {
         assert_ne!(berth.server.try_bash(&project, lacking).await.exit_code, 0, "{lacking}");
     }
     berth.server.until(&project, "the repository", |now| now.repository.is_some()).await;

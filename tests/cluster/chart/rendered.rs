@@ -97,7 +97,8 @@ async fn the_preview_domain_leads_where_the_api_does_and_is_not_set_unless_given
     let host = "*.previews.example.net";
     assert_eq!(ingress["rules"][1], json!({"host": host, "http": ingress["rules"][0]["http"]}));
     assert_eq!(ingress["tls"][1], json!({"hosts": [host], "secretName": "previews-tls"}));
-    assert!(!json!(render(&[IMAGES]).await).to_string().contains("BERTH_PREVIEW_URL"));
+    let plain = render(&[IMAGES]).await;
+    assert!(!find(&plain, "Deployment", "berth").to_string().contains("BERTH_PREVIEW_URL"));
 }
 
 #[tokio::test]

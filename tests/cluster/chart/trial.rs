@@ -29,6 +29,13 @@ async fn an_uninstall_destroys_no_work_and_the_next_install_adopts_it() {
     };
     let (opened, report) = tokio::join!(project("open"), berth(&["doctor", "--json"]));
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["healthy"], true, "{report}");
+    for (server, port) in [("deploy/berth", 7420), ("deploy/berth-arbiter", 7422)] {
+        let get = format!(
+            r"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; cat <&3"
+        );
+        let page = release.kubectl(&["exec", server, "--", "bash", "-c", &get]).await;
+        assert!(page.contains(r#"id="app""#), "the image of {server} lacks its web app: {page}");
+    }
     let script = "echo before > before.txt; setsid sleep 1000 &>/dev/null & echo $!";
     let pid = berth(&["exec", "trial", "--", "bash", "-c", script]).await;
     let pod = pod_name(machine(&opened));
