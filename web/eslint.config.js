@@ -16,7 +16,7 @@ export default typescript.config(
     plugins: { "react-hooks": hooks },
     rules: {
       "react-hooks/rules-of-hooks": "error",
-      "react-hooks/exhaustive-deps": ["error", { additionalHooks: "^(useLoad|usePages|useStream)$" }],
+      "react-hooks/exhaustive-deps": ["error", { additionalHooks: "^(useList|useLoad|usePages|useStream)$" }],
       "@typescript-eslint/explicit-module-boundary-types": "error",
       "no-restricted-syntax": [
         "error",

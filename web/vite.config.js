@@ -7,6 +7,7 @@ const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 
 export default defineConfig(({ mode }) => ({
   root: here(`src/${mode}`),
+  base: "./",
   publicDir: here("public"),
   logLevel: "warn",
   resolve: { alias: { "@berth/client": here("client/src/index.ts") } },

@@ -48,8 +48,6 @@ impl Project<'_> {
             let into =
                 into.to_str().ok_or_else(|| lacking("the build's path is not UTF-8")(String::new()))?;
             let vite = ["--no", "--", "vite", "build", "--mode", app, "--outDir", into, "--emptyOutDir"];
-            // A proxy may serve Berth under a path.
-            let vite = [&vite[..], &["--base", "./"]].concat();
             self.run("npx", &vite).map_err(Failure::Broken)?;
         }
         Ok(())

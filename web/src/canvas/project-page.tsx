@@ -4,6 +4,7 @@ import { BerthError, ok, type Project } from "@berth/client";
 import type { VNode } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { useLoad, useTitle } from "../shared/hooks";
+import { useProject } from "../shared/project";
 import { useSession } from "../shared/session";
 import { Brand, Empty, ErrorNote, Loaded } from "../shared/ui";
 import { Bar } from "./bar";
@@ -15,14 +16,10 @@ import { useTimeline } from "./timeline/follow";
 import { CurrentWorkspace, everything, useReloadOn, useVisitor, type Visitor } from "./workspace";
 
 export function ProjectPage({ id }: { id: string }): VNode {
-  const { berth, me } = useSession();
+  const { me } = useSession();
   const visitor = useVisitor(id);
   // Polled as well, since no event tells of a new reason, of the next close or of the machine's runtimes.
-  const load = useLoad(
-    (signal) => ok(berth.api.GET("/v1/projects/{id}", { params: { path: { id } }, signal })),
-    [berth, id],
-    3000,
-  );
+  const load = useProject(id, 3000);
   const gone = load.error instanceof BerthError && load.error.status === 404;
   useTitle(load.data?.name ?? "Project");
   if (load.data && !gone) return <Open visitor={visitor} project={load.data} reload={load.reload} />;

@@ -2,7 +2,7 @@
 
 import { ok } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { navigate, useLoad } from "../shared/hooks";
 import { useSession } from "../shared/session";
 import { Ago, Empty, Facts, Field, FormDialog, textOf } from "../shared/ui";
@@ -15,11 +15,9 @@ const PARENT: [string, string] = ["Applications", "#/applications"];
 export function ApplicationsPage(): VNode {
   const { api } = useSession().berth;
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(api.GET("/v1/applications", { params: { query: { cursor, limit: PAGE_SIZE } }, signal })),
-      [api],
-    ),
+    (cursor, signal) =>
+      ok(api.GET("/v1/applications", { params: { query: { cursor, limit: PAGE_SIZE } }, signal })),
+    [api],
   );
   const [secret, setSecret] = useState<string | null>();
   const create = async (form: FormData): Promise<void> => {

@@ -2,8 +2,8 @@
 
 import { ok, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback, useId, useState } from "preact/hooks";
-import { words } from "../shared/format";
+import { useId, useState } from "preact/hooks";
+import { dateAndTime, words } from "../shared/format";
 import { useLoad } from "../shared/hooks";
 import { useSession } from "../shared/session";
 import { Badge, Empty, Field, submitting, textOf } from "../shared/ui";
@@ -18,16 +18,14 @@ export function AuditPage({ query }: { query: URLSearchParams }): VNode {
   const { api } = useSession().berth;
   const [owner, project, from, to] = ["owner", "project", "from", "to"].map((name) => filter(query, name));
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(
-          api.GET("/v1/audit", {
-            params: { query: { owner, project, from, to, cursor, limit: PAGE_SIZE } },
-            signal,
-          }),
-        ),
-      [api, owner, project, from, to],
-    ),
+    (cursor, signal) =>
+      ok(
+        api.GET("/v1/audit", {
+          params: { query: { owner, project, from, to, cursor, limit: PAGE_SIZE } },
+          signal,
+        }),
+      ),
+    [api, owner, project, from, to],
   );
   const filtered = Boolean(owner ?? project ?? from ?? to);
   const apply = (form: FormData): void =>
@@ -69,11 +67,7 @@ export function AuditPage({ query }: { query: URLSearchParams }): VNode {
                   </span>
                 ),
                 Owner: ({ owner }) => (owner ? <Named among="owners" id={owner} /> : <None />),
-                Time: ({ at }) => (
-                  <time dateTime={at}>
-                    {new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" })}
-                  </time>
-                ),
+                Time: ({ at }) => <time dateTime={at}>{dateAndTime(at)}</time>,
               }}
             />
           )}

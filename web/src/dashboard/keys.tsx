@@ -42,7 +42,7 @@ const ROUTES: Record<Holder, (berth: Berth, id: string) => Routes> = {
 export function Keys({ of, id }: { of: Holder; id: string }): VNode {
   const { berth } = useSession();
   const routes = useMemo(() => ROUTES[of](berth, id), [of, berth, id]);
-  const list = useList(routes.list);
+  const list = useList((cursor, signal) => routes.list(cursor, signal), [routes]);
   const [made, setMade] = useState<Key>();
   const create = async (form: FormData): Promise<void> => {
     setMade(await routes.create({ name: textOf(form, "name") || undefined }));

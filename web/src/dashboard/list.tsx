@@ -2,7 +2,7 @@
 
 import type { Page } from "@berth/client";
 import type { ComponentChildren, VNode } from "preact";
-import { useState } from "preact/hooks";
+import { type Inputs, useCallback, useState } from "preact/hooks";
 import { type Load, useLoad } from "../shared/hooks";
 import { Empty, Loaded } from "../shared/ui";
 import { REFRESH_MS } from "./layout";
@@ -16,11 +16,14 @@ export interface List<T> extends Load<Page<T>> {
   next: (() => void) | undefined;
 }
 
-/** `load` must come from `useCallback`: another function is another list, which begins at its first page. */
+/** With other `inputs` it is another list, which begins at its first page. */
 export function useList<T>(
-  load: (cursor: string | undefined, signal: AbortSignal) => Promise<Page<T>>,
+  loadPage: (cursor: string | undefined, signal: AbortSignal) => Promise<Page<T>>,
+  inputs: Inputs,
   everyMs = REFRESH_MS,
 ): List<T> {
+  // eslint-disable-next-line react-hooks/exhaustive-deps -- as in useLoad
+  const load = useCallback(loadPage, inputs);
   const [trail, setTrail] = useState({ of: load, cursors: [] as string[] });
   const cursors = trail.of === load ? trail.cursors : [];
   const cursor = cursors.at(-1);

@@ -2,8 +2,7 @@
 
 import { ok, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
-import { useLoad } from "../shared/hooks";
+import { useProject } from "../shared/project";
 import { useSession } from "../shared/session";
 import { Ago, Badge, Empty, FormDialog, Loaded, State } from "../shared/ui";
 import { Choice, chosen, filter, setFilters } from "./filters";
@@ -21,16 +20,14 @@ export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
   const { api } = useSession().berth;
   const [state, project] = [chosen(query, "state", STATES), filter(query, "project")];
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(
-          api.GET("/v1/machines", {
-            params: { query: { state, project, cursor, limit: PAGE_SIZE } },
-            signal,
-          }),
-        ),
-      [api, state, project],
-    ),
+    (cursor, signal) =>
+      ok(
+        api.GET("/v1/machines", {
+          params: { query: { state, project, cursor, limit: PAGE_SIZE } },
+          signal,
+        }),
+      ),
+    [api, state, project],
   );
   const empty = (
     <Empty title={state ? `No ${state} machines` : "No machines"}>
@@ -137,12 +134,7 @@ function Revoke({ machine, close, done }: { machine: Machine; close: () => void;
 }
 
 function Consequences({ id }: { id: string }): VNode {
-  const { api } = useSession().berth;
-  const load = useLoad(
-    (signal) => ok(api.GET("/v1/projects/{id}", { params: { path: { id } }, signal })),
-    [api, id],
-    REFRESH_MS,
-  );
+  const load = useProject(id, REFRESH_MS);
   return (
     <Loaded load={load}>
       {(project) => (

@@ -2,7 +2,6 @@
 
 import { ok, type Project } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
 import { words } from "../shared/format";
 import { SavedTimes } from "../shared/project";
 import { useSession } from "../shared/session";
@@ -21,16 +20,14 @@ export function ProjectsPage({ query }: { query: URLSearchParams }): VNode {
   const state = chosen(query, "state", PROJECT_STATES);
   const order = chosen(query, "order", ORDERS) ?? "newest";
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(
-          api.GET("/v1/projects", {
-            params: { query: { search, owner, state, order, cursor, limit: PAGE_SIZE } },
-            signal,
-          }),
-        ),
-      [api, search, owner, state, order],
-    ),
+    (cursor, signal) =>
+      ok(
+        api.GET("/v1/projects", {
+          params: { query: { search, owner, state, order, cursor, limit: PAGE_SIZE } },
+          signal,
+        }),
+      ),
+    [api, search, owner, state, order],
   );
   const empty =
     (search ?? owner ?? state) ? (

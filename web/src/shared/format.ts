@@ -37,3 +37,8 @@ export function quoted(text: string): string {
 export function isWebAddress(url: string): boolean {
   return /^https?:\/\//i.test(url);
 }
+
+/** In the reader's language and time zone, to the second. */
+export function dateAndTime(time: string): string {
+  return new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+}

@@ -1,9 +1,20 @@
 // How a project's work stands: saved, left out, and received by the forge.
 
-import type { Fault, Project, Schemas } from "@berth/client";
+import { type Fault, ok, type Project, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
 import { isWebAddress, quoted, shortCommit } from "./format";
+import { type Load, useLoad } from "./hooks";
+import { useSession } from "./session";
 import { Ago, Badge, Copyable, CopyButton, Facts, Note, Prose, type Tone } from "./ui";
+
+export function useProject(id: string, everyMs: number): Load<Project> {
+  const { api } = useSession().berth;
+  return useLoad(
+    (signal) => ok(api.GET("/v1/projects/{id}", { params: { path: { id } }, signal })),
+    [api, id],
+    everyMs,
+  );
+}
 
 export function FaultNote({ fault, tone = "warn" }: { fault: Fault; tone?: Tone }): VNode {
   return (

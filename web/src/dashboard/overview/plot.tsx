@@ -2,6 +2,7 @@
 
 import type { VNode } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { dateAndTime } from "../../shared/format";
 
 const HEIGHT = 132;
 const MARGIN = { top: 8, right: 4, bottom: 22, left: 54 };
@@ -47,8 +48,6 @@ export function Plot({ title, summary, minutes, bars, series, upper, leastStep, 
   const x = (time: number): number => MARGIN.left + ((time - start) / span) * across;
   const thickness = Math.max(1, across / bars.length - 1);
   const fill = upper === "hatched" ? { fill: `url(#${hatch})` } : { class: "faint" };
-  const when = (at: string): string =>
-    new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
   return (
     <figure class="plot" ref={frame}>
@@ -96,7 +95,7 @@ export function Plot({ title, summary, minutes, bars, series, upper, leastStep, 
         ))}
         {filled.map(({ at, values, top }) => (
           <g key={at} transform={`translate(${x(Date.parse(at))})`}>
-            <title>{`${when(at)}\n${series[0]}: ${format(values[0])}\n${series[1]}: ${format(values[1])}`}</title>
+            <title>{`${dateAndTime(at)}\n${series[0]}: ${format(values[0])}\n${series[1]}: ${format(values[1])}`}</title>
             <rect {...fill} width={thickness} y={y(top)} height={Math.max(0, y(values[0]) - y(top))} />
             <rect class="solid" width={thickness} y={y(values[0])} height={floor - y(values[0])} />
           </g>
@@ -116,7 +115,7 @@ export function Plot({ title, summary, minutes, bars, series, upper, leastStep, 
             <tbody>
               {filled.toReversed().map(({ at, values }) => (
                 <tr key={at}>
-                  <td>{when(at)}</td>
+                  <td>{dateAndTime(at)}</td>
                   <td>{format(values[0])}</td>
                   <td>{format(values[1])}</td>
                 </tr>

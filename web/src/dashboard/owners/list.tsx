@@ -2,7 +2,6 @@
 
 import { ok } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback } from "preact/hooks";
 import { navigate } from "../../shared/hooks";
 import { useSession } from "../../shared/session";
 import { Ago, Empty, Field, FormDialog, textOf } from "../../shared/ui";
@@ -16,11 +15,9 @@ export function OwnersPage({ query }: { query: URLSearchParams }): VNode {
   const { api } = useSession().berth;
   const search = filter(query, "search");
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(api.GET("/v1/owners", { params: { query: { search, cursor, limit: PAGE_SIZE } }, signal })),
-      [api, search],
-    ),
+    (cursor, signal) =>
+      ok(api.GET("/v1/owners", { params: { query: { search, cursor, limit: PAGE_SIZE } }, signal })),
+    [api, search],
   );
   const create = async (form: FormData): Promise<void> => {
     const body = {

@@ -2,7 +2,7 @@
 
 import { ok, type Project, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
-import { useCallback, useEffect } from "preact/hooks";
+import { useEffect } from "preact/hooks";
 import { plural, shortCommit, words } from "../../shared/format";
 import { useSession } from "../../shared/session";
 import { Ago, Badge, Empty } from "../../shared/ui";
@@ -16,16 +16,14 @@ const REFRESH_MS = 300_000;
 export function Checkpoints({ project: { id, saved } }: { project: Project }): VNode {
   const { api } = useSession().berth;
   const list = useList(
-    useCallback(
-      (cursor, signal) =>
-        ok(
-          api.GET("/v1/projects/{id}/checkpoints", {
-            params: { path: { id }, query: { cursor, limit: PAGE_SIZE } },
-            signal,
-          }),
-        ),
-      [api, id],
-    ),
+    (cursor, signal) =>
+      ok(
+        api.GET("/v1/projects/{id}/checkpoints", {
+          params: { path: { id }, query: { cursor, limit: PAGE_SIZE } },
+          signal,
+        }),
+      ),
+    [api, id],
     REFRESH_MS,
   );
   const { reload } = list;

@@ -4,8 +4,8 @@ import { ok, type Project } from "@berth/client";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { duration, isWebAddress, quoted, shortCommit } from "../../shared/format";
-import { useAction, useLoad } from "../../shared/hooks";
-import { FaultNote, LeftOutList, Receipt, RepositoryLink } from "../../shared/project";
+import { useAction } from "../../shared/hooks";
+import { FaultNote, LeftOutList, Receipt, RepositoryLink, useProject } from "../../shared/project";
 import { useSession } from "../../shared/session";
 import { Ago, Badge, Copyable, Empty, ErrorNote, Facts, Note, State } from "../../shared/ui";
 import { None, Page, PageOf, REFRESH_MS, Section } from "../layout";
@@ -19,12 +19,7 @@ const PARENT: [string, string] = ["Projects", "#/projects"];
 const PUSH_PATIENCE_SECONDS = 20;
 
 export function ProjectPage({ id }: { id: string }): VNode {
-  const { api } = useSession().berth;
-  const load = useLoad(
-    (signal) => ok(api.GET("/v1/projects/{id}", { params: { path: { id } }, signal })),
-    [api, id],
-    REFRESH_MS,
-  );
+  const load = useProject(id, REFRESH_MS);
   return (
     <PageOf title="Project" parent={PARENT} load={load}>
       {(project) => <Details project={project} reload={load.reload} />}
