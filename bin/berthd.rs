@@ -1,4 +1,4 @@
-//! berthd, the first process of a machine.
+//! `berthd`: the daemon of a machine.
 
 fn main() -> std::process::ExitCode {
     berth_daemon::main()

@@ -1,20 +1,22 @@
-//! The catalogue, and the operator's calls about machines.
+//! The catalogue, machines, and pairing an owner's own.
 
 use berth_protocol::{
     MachineId, ProjectId,
     api::{
-        Catalogue, Freeing, MachineDetails, MachineLogs, MachineState, Page, Pause, PutPause, RevokeMachine,
+        Catalogue, CreatePairing, Freeing, MachineDetails, MachineKind, MachineLogs, MachineState, Page,
+        Pairing, Pause, PutPause, RevokeMachine,
     },
 };
 use reqwest::Method;
 use serde::Serialize;
 
-use crate::{ANSWER_TIMEOUT, Client, Error, LONGEST_WAIT, fetch};
+use crate::{ANSWER_TIMEOUT, Client, Error, LONGEST_WAIT, fetch, send};
 
 /// Which machines to list. The default is the first page of those that are not destroyed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ListMachines {
+    pub kind: Option<MachineKind>,
     pub state: Option<MachineState>,
     pub project: Option<ProjectId>,
     /// The `next_cursor` of the page before.
@@ -39,7 +41,25 @@ impl Client {
         fetch(self.request(Method::GET, &format!("/v1/machines/{id}/logs")).timeout(ANSWER_TIMEOUT)).await
     }
 
-    /// Its key stops counting, and it is destroyed. A project that had it goes on as after a lost machine.
+    /// A one-time code for `berthd pair URL CODE`.
+    pub async fn create_pairing(&self, pairing: &CreatePairing) -> Result<Pairing, Error> {
+        fetch(self.request(Method::POST, "/v1/pairings").json(pairing).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    /// Lets a paired machine have requests.
+    pub async fn approve_machine(&self, id: &MachineId) -> Result<MachineDetails, Error> {
+        fetch(self.request(Method::POST, &format!("/v1/machines/{id}/approve")).timeout(ANSWER_TIMEOUT)).await
+    }
+
+    /// Revokes a paired machine, and forgets it.
+    pub async fn delete_machine(&self, id: &MachineId) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &format!("/v1/machines/{id}")).timeout(ANSWER_TIMEOUT))
+            .await
+            .map(drop)
+    }
+
+    /// Its key stops counting. A paired machine's daemon exits. A cloud machine is destroyed, and a project
+    /// that had it goes on as after a lost machine.
     pub async fn revoke_machine(&self, id: &MachineId, how: &RevokeMachine) -> Result<MachineDetails, Error> {
         let request = self.request(Method::POST, &format!("/v1/machines/{id}/revoke"));
         fetch(request.json(how).timeout(ANSWER_TIMEOUT)).await

@@ -22,7 +22,7 @@ use crate::{
 pub async fn answer(machine: Arc<Machine>, mut stream: Stream) -> io::Result<()> {
     match stream.receive().await? {
         ToDaemon::Control => control(&machine, stream).await,
-        ToDaemon::Work => crate::agents::answer(&machine, stream).await,
+        ToDaemon::Work => crate::agents::answer(machine, stream).await,
         ToDaemon::Exec(exec) => exec::answer(&machine, exec, stream).await,
         ToDaemon::Resources => crate::meter::answer(&machine, stream).await,
         ToDaemon::Ports => crate::ports::list(stream).await,

@@ -1,93 +1,101 @@
-//! berthd, the first process of a machine: it restores the workspace, runs commands and saves.
+//! berthd, the daemon of a machine.
 //!
-//! [`init`] is PID 1 and keeps one [`worker`] alive. The worker dials the gateway ([`link`]),
-//! answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. No daemon
-//! listens on a port or knows of the store, the forge or the runtime.
+//! In a cloud machine, [`init`] is PID 1 and keeps one [`worker`] alive. The worker dials the gateway
+//! ([`link`]), answers its [`calls`], and has the [`saver`] drive the [`checkpoint`] engine. On an owner's
+//! own computer it is [`paired`], which shares only the [`agents`] with that, and needs no Linux. No
+//! daemon listens on a port or knows of the store, the forge or the runtime.
 
-mod admission;
 mod agents;
-mod calls;
-mod checkpoint;
-mod chore;
+mod census;
 mod domain;
+mod paired;
+mod sensitive;
+
+#[cfg(target_os = "linux")]
+mod admission;
+#[cfg(target_os = "linux")]
+mod calls;
+#[cfg(target_os = "linux")]
+mod checkpoint;
+#[cfg(target_os = "linux")]
+mod chore;
+#[cfg(target_os = "linux")]
+mod cloud;
+#[cfg(target_os = "linux")]
 mod exec;
+#[cfg(target_os = "linux")]
 mod files;
+#[cfg(target_os = "linux")]
 mod guard;
+#[cfg(target_os = "linux")]
 mod init;
+#[cfg(target_os = "linux")]
 mod keep;
+#[cfg(target_os = "linux")]
 mod link;
+#[cfg(target_os = "linux")]
 mod markers;
+#[cfg(target_os = "linux")]
 mod meter;
+#[cfg(target_os = "linux")]
 mod namespace;
+#[cfg(target_os = "linux")]
 mod notices;
+#[cfg(target_os = "linux")]
 mod origin;
+#[cfg(target_os = "linux")]
 mod ports;
+#[cfg(target_os = "linux")]
 mod process;
+#[cfg(target_os = "linux")]
 mod reservations;
+#[cfg(target_os = "linux")]
 mod saver;
+#[cfg(target_os = "linux")]
 mod settings;
+#[cfg(target_os = "linux")]
 mod setup;
+#[cfg(target_os = "linux")]
 mod socket;
+#[cfg(target_os = "linux")]
 mod terminal;
+#[cfg(target_os = "linux")]
 mod tools;
+#[cfg(target_os = "linux")]
 mod witness;
+#[cfg(target_os = "linux")]
 mod worker;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
-use tracing::level_filters::LevelFilter;
 
-/// The first process of a Berth machine, and the commands with which its agents reserve files.
+/// The daemon of a Berth machine: a cloud machine's first process, or what pairs your own computer.
 #[derive(Parser)]
 #[command(name = "berthd", version)]
 enum Command {
     #[command(flatten)]
-    Reserving(reservations::command::Command),
-    /// Run as the machine's PID 1
-    Run,
-    /// Copy this program, for a machine whose image lacks it
-    Install { destination: std::path::PathBuf },
-    #[command(hide = true)]
-    Worker,
+    Paired(paired::Command),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Cloud(cloud::Command),
     /// Keeps an agent's processes together. `owner` is for a later daemon to read
     #[command(hide = true)]
     Hold { socket: std::os::fd::RawFd, owner: Vec<String> },
-    /// One end of `berth doctor`'s test of the network
-    #[command(hide = true)]
-    Listen { port: u16 },
-    /// The other end
-    #[command(hide = true)]
-    Probe { addresses: Vec<std::net::SocketAddr> },
-    /// The commands for reserving, as an agent's tools
-    #[command(hide = true)]
-    Mcp,
-    /// Git's remote helper for `origin`
-    #[command(hide = true)]
-    GitRemote { remote: std::ffi::OsString, url: Option<std::ffi::OsString> },
 }
 
 /// The whole of `berthd`.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
-    // By default a log line that cannot be written, as on a full disk, ends in a panic.
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
-    // An agent keeps what its tools print.
-    let level = if matches!(command, Command::Mcp) { LevelFilter::WARN } else { LevelFilter::INFO };
-    logs.with_max_level(level).with_ansi(false).with_target(false).init();
-    let outcome = match command {
-        Command::Reserving(command) => reservations::command::run(command),
-        Command::Mcp => reservations::mcp::run(),
-        Command::Run => init::run(),
-        Command::Install { destination } => tools::install(&destination),
-        Command::Listen { port } => tools::listen(port),
-        Command::Probe { addresses } => tools::probe(&addresses),
-        Command::Worker => worker::run(),
+    let outcome = match Command::parse() {
+        #[cfg(target_os = "linux")]
+        Command::Paired(paired::Command::Run { .. }) if cloud::is_machine() => return cloud::run(None),
+        #[cfg(target_os = "linux")]
+        Command::Cloud(command) => return cloud::run(Some(command)),
+        Command::Paired(command) => paired::run(command),
         Command::Hold { socket, .. } => agents::holder::run(socket),
-        Command::GitRemote { .. } => Ok(origin::helper::run()),
     };
     outcome.unwrap_or_else(|error| {
-        tracing::error!("{error:#}");
+        eprintln!("berthd: {}", paired::plain(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

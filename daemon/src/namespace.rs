@@ -9,6 +9,8 @@ use nix::{
 };
 use tokio::time::{Instant, sleep};
 
+use crate::census::processes;
+
 /// How long processes have to end by themselves.
 const GRACE: Duration = Duration::from_secs(5);
 /// The same for commands that are doing harm.
@@ -62,36 +64,6 @@ impl Namespace {
             sleep(4 * POLL).await;
         }
     }
-}
-
-/// Every process in the machine.
-pub fn processes() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
-}
-
-#[derive(Clone, Copy)]
-pub struct Stat {
-    pub pid: Pid,
-    pub parent: Pid,
-    pub group: Pid,
-    pub session: Pid,
-    /// In ticks since the host's boot.
-    pub started: u64,
-}
-
-/// None for a process that has ended.
-pub fn stat(pid: Pid) -> Option<Stat> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before these may hold any byte.
-    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let fields: Vec<_> = fields.split_whitespace().collect();
-    // A process whose first thread has ended shows as a zombie while its others run.
-    if *fields.first()? == "Z" && *fields.get(17)? == "1" {
-        return None;
-    }
-    let id = |index: usize| Some(Pid::from_raw(fields.get(index)?.parse().ok()?));
-    Some(Stat { pid, parent: id(1)?, group: id(2)?, session: id(3)?, started: fields.get(19)?.parse().ok()? })
 }
 
 /// The agents' processes, each with its group. The daemon's own are in the worker's.

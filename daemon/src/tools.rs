@@ -1,11 +1,10 @@
 //! What `berthd` does in a Pod besides being its daemon, so that no image needs a program for it.
 
 use std::{
-    env,
     fs::{self, Permissions},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
+    path::Path,
     process::ExitCode,
     thread,
     time::Duration,
@@ -15,13 +14,6 @@ use anyhow::Context;
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
-
-/// Where this program is, for other processes to start.
-pub fn program() -> PathBuf {
-    let path = env::current_exe().map_or("berthd".into(), |path| path.to_string_lossy().into_owned());
-    // The kernel adds this once an upgrade has replaced the file.
-    path.trim_end_matches(" (deleted)").into()
-}
 
 /// Copies this program. A Pod's init containers may run again, so the copy may be there already.
 pub fn install(destination: &Path) -> anyhow::Result<ExitCode> {

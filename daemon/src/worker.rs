@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     admission::MAX_COMMANDS,
-    agents::acp::detect,
+    agents::{self, Agents},
     calls,
     checkpoint::{Effort, Engine, Failure, Report},
     domain::Domains,
@@ -56,7 +56,7 @@ pub struct Machine {
     pub status: watch::Sender<Status>,
     pub notices: watch::Sender<Notices>,
     pub saver: Saver,
-    pub agents: crate::agents::Agents,
+    pub agents: Agents,
     pub domains: Domains,
     pub terminals: crate::terminal::Terminals,
     pub files: crate::files::Files,
@@ -121,7 +121,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         tracing::warn!(%error, "only the workspace's own repository will know origin");
     }
     let domains = Domains::default();
-    let abilities = Abilities { landlock: domains.landlock(), runtimes: detect::built_in() };
+    let abilities = Abilities { landlock: domains.landlock(), runtimes: agents::cloud::built_in() };
     let status = watch::Sender::new(Status { abilities: Some(abilities), ..Status::default() });
     let assignment = watch::Sender::new(None);
     let markers = Arc::new(Markers::load(STATE.into()));
@@ -133,7 +133,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         arbiter: Arbiter::new(connection.clone()),
         keeper: Keeper::new(assignment.subscribe(), connection.clone(), notices.clone()),
         notices,
-        agents: crate::agents::Agents::recover(std::path::Path::new(STATE).join("requests")).await,
+        agents: Agents::recover(STATE.as_ref()).await,
         domains,
         files: crate::files::Files::new(settings.disk_quota),
         terminals: Default::default(),
@@ -151,7 +151,7 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
         namespace,
     });
     tokio::spawn(crate::socket::serve(machine.clone()));
-    tokio::spawn(detect::report(machine.clone()));
+    tokio::spawn(agents::cloud::report_runtimes(machine.clone()));
     let called = machine.clone();
     tokio::spawn(link::maintain(settings, dialled, move |stream| {
         tokio::spawn(calls::answer(called.clone(), stream));
@@ -281,7 +281,9 @@ impl Machine {
         if *newest > generation {
             return None;
         }
-        self.agents.close(self.ending.is_cancelled()).await;
+        self.agents
+            .close(if self.ending.is_cancelled() { agents::interrupted() } else { agents::cloud::closed() })
+            .await;
         // An interactive shell ignores SIGTERM.
         self.terminals.hang_up(|_| true);
         self.namespace.stop_others().await;

@@ -20,7 +20,6 @@ mod queue;
 mod receipt;
 mod reconciler;
 mod replicas;
-mod rules;
 pub mod runtime;
 mod server;
 mod signals;

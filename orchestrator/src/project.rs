@@ -39,6 +39,8 @@ pub struct Project {
     pub machine: Option<Machine>,
     /// Some earlier machine is not destroyed yet.
     pub retiring: bool,
+    /// A request is under way on a paired machine.
+    pub paired_busy: bool,
     pub saves: Saves,
 }
 
@@ -47,6 +49,8 @@ pub struct Project {
 #[serde(default)]
 pub struct Spec {
     pub name: String,
+    /// It never has a cloud machine or a repository.
+    pub paired_only: bool,
     /// Names in the catalogue. `None` is the default.
     pub image: Option<String>,
     pub size: Option<String>,
@@ -160,6 +164,7 @@ impl Project {
             lifecycle: Lifecycle::opened(now),
             machine: None,
             retiring: false,
+            paired_busy: false,
             saves: Saves::default(),
         }
     }

@@ -113,7 +113,7 @@ impl Server {
         let mut workers = JoinSet::new();
         let domain = config.preview_domain.unwrap_or_else(|| Domain::localhost(address.port()));
         let public_url = config.public_url.map_or_else(|| for_browsers(address), Ok)?;
-        let canvas = berth_web::Addresses { api: Some(public_url), previews: Some(domain.clone()) };
+        let canvas = berth_web::Addresses { api: Some(public_url.clone()), previews: Some(domain.clone()) };
         let mut access = config.access;
         let arbiter = Arbiter::start(config.arbiter, &access, canvas, &store, &mut workers).await?;
         let arbiter_url = arbiter.public_url().map(str::to_owned);
@@ -158,7 +158,7 @@ impl Server {
         workers.spawn(async move { keeper.keep_pool().await });
         workers.spawn(gateway::listen_unix(gateway.clone(), unix_connections));
         if let Some(listener) = gateway_listener {
-            workers.spawn(gateway::listen_tcp(gateway, listener, config.gateway_tls.clone()));
+            workers.spawn(gateway::listen_tcp(gateway.clone(), listener, config.gateway_tls.clone()));
         }
 
         let feed = Arc::new(Feed::new(store.clone()));
@@ -184,6 +184,8 @@ impl Server {
             reconciler: reconciler.clone(),
             store: store.clone(),
             links,
+            gateway,
+            public_url: public_url.as_str().trim_end_matches('/').to_owned(),
             pusher,
             forges,
             signals,
@@ -275,7 +277,9 @@ async fn serve_http(listener: TcpListener, api: Arc<Api>) {
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     // It retries a failed accept by itself, and so never fails.
     let router = api::with_previews(api.clone(), api::router(api));
-    let _ = axum::serve(listener, router).with_graceful_shutdown(stopping).await;
+    let _ = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+        .with_graceful_shutdown(stopping)
+        .await;
 }
 
 /// A Content-Security-Policy cannot name an IPv6 address.

@@ -64,7 +64,7 @@ impl Signals {
         self.announce(News::Retired { machine: machine.clone() });
     }
 
-    /// A project has taken the blank machine.
+    /// A project has taken the blank machine, or the paired machine's record has changed.
     pub fn claimed(&self, machine: &MachineId) {
         self.announce(News::Claimed { machine: machine.clone() });
     }

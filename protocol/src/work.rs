@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{
     AgentId, RequestId,
@@ -28,6 +29,11 @@ pub const MAX_BATCH: usize = 100;
 pub const MAX_ENTRIES: u64 = 20_000;
 /// Of one request's entries as JSON, likewise.
 pub const MAX_ENTRY_BYTES: u64 = 16 << 20;
+/// Of a project, each with one request under way at most.
+pub const MAX_AGENTS: usize = 32;
+pub const MAX_ATTACHMENTS: usize = 16;
+/// Of one request's attachments together.
+pub const MAX_ATTACHED_BYTES: usize = 8 << 20;
 pub const MAX_ARTIFACTS: usize = 10;
 pub const MAX_ARTIFACT_BYTES: usize = 5 << 20;
 
@@ -92,10 +98,20 @@ pub struct Job {
     /// The sender's names for them, which are not to be trusted as paths.
     pub attachments: Vec<String>,
     pub timeout_seconds: u64,
+    /// Told only to a paired machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender: Option<Sender>,
+}
+
+/// Who made a request, as the server knows them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sender {
+    pub name: String,
+    pub is_owner: bool,
 }
 
 /// From the daemon.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// A request's entries count from 1. The gateway skips those that it has, and breaks the stream
@@ -108,14 +124,15 @@ pub enum Report {
     Unknown,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Dated {
+    #[schema(value_type = String)]
     pub at: Timestamp,
     pub entry: Entry,
 }
 
 /// What a request did, masked and cut to the limits.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Entry {
     Message(Message),
@@ -125,6 +142,12 @@ pub enum Entry {
     Notice(Notice),
     /// The agent waits for an [`Answer`].
     Permission(Permission),
+    /// The owner has answered the permission with this index at the machine. It counts only from a
+    /// paired one.
+    Decided {
+        index: u64,
+        allow: bool,
+    },
     Artifact {
         path: String,
     },
@@ -134,7 +157,7 @@ pub enum Entry {
     Unknown,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Ending {
     Completed { exit_code: Option<i32> },

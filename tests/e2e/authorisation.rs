@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     berth::embedded,
     callers::{Reply, Who, text},
+    paired::computer::Computer,
 };
 
 /// The path names the first project of the first owner of the first application.
@@ -153,8 +154,19 @@ const ROWS: &[(&str, Rule, u16, &str)] = &[
     ("GET /v1/encryption", OPERATOR, 200, ""),
     ("POST /v1/encryption/rotate", OPERATOR, 200, ""),
     ("GET /v1/catalogue", ANY_KEY, 200, ""),
-    ("GET /v1/machines", OPERATOR, 200, ""),
+    ("GET /v1/tunnel", NO_KEY, 400, ""),
+    ("POST /v1/pairings", OWNER, 201, r#"{"owner": "{owner}"}"#),
+    ("GET /v1/pairings", ANY_OWNER, 200, ""),
+    ("GET /v1/pairings/{pairing}", OWNER, 200, ""),
+    ("DELETE /v1/pairings/{pairing}", OWNER, 204, ""),
+    ("GET /v1/machines/{paired}", OWNER, 200, ""),
+    ("POST /v1/machines/{paired}/approve", OWNER, 200, ""),
+    ("POST /v1/machines/{paired}/revoke", OWNER, 200, ""),
+    ("DELETE /v1/machines/{paired}", OWNER, 204, ""),
+    ("GET /v1/machines", ANY_OWNER, 200, ""),
     ("GET /v1/machines/{machine}", OPERATOR, 200, ""),
+    ("POST /v1/machines/{machine}/approve", OPERATOR, 409, ""),
+    ("DELETE /v1/machines/{machine}", OPERATOR, 409, ""),
     ("GET /v1/machines/{machine}/logs", OPERATOR, 200, ""),
     ("POST /v1/machines/{machine}/revoke", OPERATOR, 409, ""),
     ("POST /v1/machines/free-blocked", OPERATOR, 200, ""),
@@ -176,9 +188,9 @@ async fn every_operation_has_a_row() {
                 .insert((format!("{} {route}", method.to_uppercase()), operation.get("security").is_some()));
         }
     }
-    let rows = ROWS
-        .iter()
-        .map(|(operation, rule, ..)| (operation.split('?').next().unwrap().into(), *rule == NO_KEY));
+    let rows = ROWS.iter().map(|(operation, rule, ..)| {
+        (operation.split('?').next().unwrap().replace("{paired}", "{machine}"), *rule == NO_KEY)
+    });
     let rows: BTreeSet<_> = rows.collect();
     let odd: Vec<_> = served.symmetric_difference(&rows).collect();
     assert!(odd.is_empty(), "in only one of ROWS and the document, as (operation, takes no key): {odd:?}");
@@ -275,6 +287,11 @@ impl World {
             "webhook" => text(&owner.send(&collection, json!({"url": receiver})).await.ok()["id"]),
             "commit" => text(&owner.call(&format!("{collection}?wait=true")).await.ok()["commit"]),
             "machine" => text(&owner.call(&format!("GET /v1/projects/{id}")).await.ok()["machine"]["id"]),
+            "pairing" => text(&owner.call("POST /v1/pairings").await.ok()["id"]),
+            "paired" => {
+                let pairing = owner.call("POST /v1/pairings").await.ok();
+                Computer::new().pair(&text(&pairing["url"]), &text(&pairing["code"]), &[]).to_string()
+            }
             "path" => text(&owner.call(&format!("PUT /v1/projects/{id}/files/spare")).await.ok()["name"]),
             "name" => {
                 let connect = format!("{}/SPARE", collection.replacen("POST", "PUT", 1));

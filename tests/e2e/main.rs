@@ -32,6 +32,7 @@ mod moving;
 mod origin;
 mod outages;
 mod overview;
+mod paired;
 mod pool;
 mod previews;
 mod refusals;

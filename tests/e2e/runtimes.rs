@@ -21,7 +21,7 @@ pub struct Desk {
 /// A request that has ended.
 #[derive(Debug)]
 pub struct Done {
-    request: AgentRequest,
+    pub request: AgentRequest,
     pub asked: Vec<Permission>,
     events: Vec<Value>,
 }
@@ -149,7 +149,7 @@ impl Done {
     }
 
     #[track_caller]
-    fn assert_failed(&self, code: &str, words: &[&str]) {
+    pub fn assert_failed(&self, code: &str, words: &[&str]) {
         let said = |word| self.request.reason.as_ref().is_some_and(|reason| reason.detail.contains(word));
         assert!(self.code() == code && words.iter().all(said), "{code} {words:?}: {:?}", self.request.reason);
     }

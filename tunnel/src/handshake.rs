@@ -5,7 +5,7 @@
 use std::{io, time::Duration};
 
 use berth_protocol::tunnel::{Greeting, Hello, SUBPROTOCOL};
-use futures::{SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt, TryFutureExt};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::{
@@ -13,9 +13,9 @@ use tokio_tungstenite::{
     tungstenite::{
         Message,
         client::IntoClientRequest,
-        handshake::server::{Callback, ErrorResponse, Request, Response},
+        handshake::server::{Callback, ErrorResponse, Request, Response, create_response},
         http::{HeaderValue, StatusCode, header::SEC_WEBSOCKET_PROTOCOL},
-        protocol::WebSocketConfig,
+        protocol::{Role, WebSocketConfig},
     },
 };
 
@@ -30,19 +30,12 @@ pub async fn dial<S>(io: S, host: &str, hello: &Hello) -> io::Result<(Tunnel, In
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    in_time(async {
-        let mut request = format!("ws://{host}/tunnel").into_client_request().map_err(io::Error::other)?;
-        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-        let (mut socket, _) = tokio_tungstenite::client_async_with_config(request, io, Some(limits()))
-            .await
-            .map_err(io::Error::other)?;
-        say(&mut socket, hello).await?;
-        match hear(&mut socket).await? {
-            Greeting::Welcome => Ok(connection::run(socket, yamux::Mode::Client)),
-            Greeting::Refused { detail } => Err(io::Error::new(io::ErrorKind::PermissionDenied, detail)),
-        }
-    })
-    .await
+    let mut opening = Opening::request(io, &format!("{host}/tunnel"), SUBPROTOCOL).await?;
+    opening.say(hello).await?;
+    match opening.hear().await? {
+        Greeting::Welcome => Ok(opening.into_tunnel()),
+        Greeting::Refused { detail } => Err(io::Error::new(io::ErrorKind::PermissionDenied, detail)),
+    }
 }
 
 /// Hears out a fresh connection from what claims to be a machine.
@@ -51,11 +44,8 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     in_time(async {
-        let mut socket = tokio_tungstenite::accept_hdr_async_with_config(io, AgreeOnVersion, Some(limits()))
-            .await
-            .map_err(io::Error::other)?;
-        let hello = hear(&mut socket).await?;
-        Ok(Knock { hello, socket })
+        let mut opening = Opening::accept(io, SUBPROTOCOL).await?;
+        Ok(Knock { hello: opening.hear().await?, opening })
     })
     .await
 }
@@ -63,32 +53,82 @@ where
 /// A machine that waits to be let in.
 pub struct Knock<S> {
     pub hello: Hello,
-    socket: WebSocketStream<S>,
+    opening: Opening<S>,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Knock<S> {
     pub async fn admit(mut self) -> io::Result<(Tunnel, Incoming)> {
-        in_time(say(&mut self.socket, &Greeting::Welcome)).await?;
-        Ok(connection::run(self.socket, yamux::Mode::Server))
+        self.opening.say(&Greeting::Welcome).await?;
+        Ok(self.opening.into_tunnel())
     }
 
     pub async fn refuse(mut self, detail: &str) -> io::Result<()> {
-        in_time(say(&mut self.socket, &Greeting::Refused { detail: detail.to_owned() })).await
+        self.opening.say(&Greeting::Refused { detail: detail.to_owned() }).await
     }
 }
 
-struct AgreeOnVersion;
+/// A WebSocket whose ends exchange single messages, until they agree to make it a tunnel.
+pub struct Opening<S> {
+    socket: WebSocketStream<S>,
+    mode: yamux::Mode,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Opening<S> {
+    /// `target` is `HOST/PATH`.
+    pub async fn request(io: S, target: &str, subprotocol: &'static str) -> io::Result<Self> {
+        let mut request = format!("ws://{target}").into_client_request().map_err(io::Error::other)?;
+        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(subprotocol));
+        let upgrade = tokio_tungstenite::client_async_with_config(request, io, Some(limits()));
+        let (socket, _) = in_time(upgrade.map_err(io::Error::other)).await?;
+        Ok(Self { socket, mode: yamux::Mode::Client })
+    }
+
+    pub async fn accept(io: S, subprotocol: &'static str) -> io::Result<Self> {
+        let upgrade =
+            tokio_tungstenite::accept_hdr_async_with_config(io, AgreeOnVersion(subprotocol), Some(limits()));
+        Ok(Self { socket: in_time(upgrade.map_err(io::Error::other)).await?, mode: yamux::Mode::Server })
+    }
+
+    /// For a connection that an HTTP server has answered with [`upgrade`].
+    pub async fn upgraded(io: S) -> Self {
+        let socket = WebSocketStream::from_raw_socket(io, Role::Server, Some(limits())).await;
+        Self { socket, mode: yamux::Mode::Server }
+    }
+
+    pub async fn say(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let message = Message::text(serde_json::to_string(message)?);
+        in_time(self.socket.send(message).map_err(io::Error::other)).await
+    }
+
+    pub async fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let message = tokio::time::timeout(TIME_LIMIT, self.socket.next()).await?;
+        let message = message.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
+        // The parser's own message would quote the text, which may hold a key.
+        serde_json::from_slice(&message.into_data()).map_err(|_| io::Error::other("a malformed greeting"))
+    }
+
+    pub fn into_tunnel(self) -> (Tunnel, Incoming) {
+        connection::run(self.socket, self.mode)
+    }
+}
+
+/// The answer to a request for a WebSocket with this subprotocol. `None` for any other request.
+pub fn upgrade(request: &Request, subprotocol: &'static str) -> Option<Response> {
+    AgreeOnVersion(subprotocol).on_request(request, create_response(request).ok()?).ok()
+}
+
+struct AgreeOnVersion(&'static str);
 
 impl Callback for AgreeOnVersion {
     fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
         let offers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).iter();
         let mut versions = offers.filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
-        if !versions.any(|version| version.trim() == SUBPROTOCOL) {
-            let mut refusal = ErrorResponse::new(Some(format!("This gateway speaks {SUBPROTOCOL}.\n")));
+        if !versions.any(|version| version.trim() == self.0) {
+            let mut refusal = ErrorResponse::new(Some(format!("This gateway speaks {}.\n", self.0)));
             *refusal.status_mut() = StatusCode::BAD_REQUEST;
             return Err(refusal);
         }
-        response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+        response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(self.0));
         Ok(response)
     }
 }
@@ -102,21 +142,4 @@ fn limits() -> WebSocketConfig {
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     tokio::time::timeout(TIME_LIMIT, step).await?
-}
-
-async fn say<S>(socket: &mut WebSocketStream<S>, message: &impl Serialize) -> io::Result<()>
-where
-    S: AsyncRead + AsyncWrite + Unpin,
-{
-    socket.send(Message::text(serde_json::to_string(message)?)).await.map_err(io::Error::other)
-}
-
-async fn hear<S, T>(socket: &mut WebSocketStream<S>) -> io::Result<T>
-where
-    S: AsyncRead + AsyncWrite + Unpin,
-    T: DeserializeOwned,
-{
-    let message = socket.next().await.ok_or(io::ErrorKind::UnexpectedEof)?.map_err(io::Error::other)?;
-    // The parser's own message would quote the text, which may hold a key.
-    serde_json::from_slice(&message.into_data()).map_err(|_| io::Error::other("a malformed greeting"))
 }

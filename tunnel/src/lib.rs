@@ -13,6 +13,6 @@ mod route;
 mod stream;
 
 pub use connection::{Incoming, Tunnel};
-pub use handshake::{Knock, accept, dial};
+pub use handshake::{Knock, Opening, accept, dial, upgrade};
 pub use route::{Route, Transport, connector, server_name};
 pub use stream::{MAX_FRAME_BYTES, Reader, Stream, Writer};

@@ -28,7 +28,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Transport for S {}
 pub struct Route {
     address: String,
     tls: Option<(TlsConnector, ServerName<'static>)>,
-    proxy: Option<Intercept>,
+    proxy: Option<Proxy>,
+}
+
+struct Proxy {
+    intercept: Intercept,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
 }
 
 impl Route {
@@ -45,7 +50,8 @@ impl Route {
             return Ok(Self { address, tls: None, proxy: None });
         }
         let tls = Some((connector(ca)?, server_name(&url)?));
-        Ok(Self { tls, proxy: proxy_for(&address, variable)?, address })
+        let proxy = proxy_for(&address, variable)?.map(|intercept| Proxy::new(intercept, ca)).transpose()?;
+        Ok(Self { tls, proxy, address })
     }
 
     /// The gateway's `HOST:PORT`.
@@ -56,38 +62,54 @@ impl Route {
     pub async fn connect(&self) -> io::Result<Box<dyn Transport>> {
         let steps = async {
             let socket = match &self.proxy {
-                Some(proxy) => through(proxy, &self.address).await.map_err(|error| {
-                    io::Error::other(format!("the proxy at {}: {error}", proxy_address(proxy)))
+                Some(proxy) => proxy.through(&self.address).await.map_err(|error| {
+                    io::Error::other(format!("the proxy at {}: {error}", proxy.address()))
                 })?,
-                None => TcpStream::connect(&self.address).await?,
+                None => tcp(&self.address).await?,
             };
-            socket.set_nodelay(true)?;
-            Ok::<Box<dyn Transport>, io::Error>(match &self.tls {
-                Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
-                None => Box::new(socket),
-            })
+            secure(socket, &self.tls).await
         };
         timeout(CONNECT_LIMIT, steps).await?
     }
 }
 
+async fn tcp(address: &str) -> io::Result<Box<dyn Transport>> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket))
+}
+
+async fn secure(
+    socket: Box<dyn Transport>,
+    tls: &Option<(TlsConnector, ServerName<'static>)>,
+) -> io::Result<Box<dyn Transport>> {
+    Ok(match tls {
+        Some((connector, name)) => Box::new(connector.connect(name.clone(), socket).await?),
+        None => socket,
+    })
+}
+
 /// Trusts the certificates in the PEM text `ca` and no others, or without it the system's.
 pub fn connector(ca: Option<&[u8]>) -> io::Result<TlsConnector> {
+    trusting(ca, ca.is_none())
+}
+
+fn trusting(ca: Option<&[u8]>, system: bool) -> io::Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
-    let remedy = match ca {
-        Some(pem) => {
-            for certificate in CertificateDer::pem_slice_iter(pem) {
-                roots.add(certificate.map_err(io::Error::other)?).map_err(io::Error::other)?;
-            }
-            "the CA's file holds no certificate in PEM"
-        }
-        None => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            "there are no root certificates here; install ca-certificates, or set BERTH_GATEWAY_TLS_CA"
-        }
-    };
+    for certificate in CertificateDer::pem_slice_iter(ca.unwrap_or_default()) {
+        roots.add(certificate.map_err(io::Error::other)?).map_err(io::Error::other)?;
+    }
+    if system {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
     if roots.is_empty() {
-        return Err(io::Error::other(remedy));
+        return Err(io::Error::other(match ca {
+            Some(_) => "the CA's file holds no certificate in PEM",
+            None => {
+                "there are no root certificates here; install ca-certificates, or name a CA with \
+                 BERTH_GATEWAY_TLS_CA or `berthd pair --ca`"
+            }
+        }));
     }
     let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions().map_err(io::Error::other)?;
@@ -118,36 +140,48 @@ fn proxy_for(address: &str, variable: impl Fn(&str) -> Option<String>) -> io::Re
         return Ok(None);
     }
     match choose(&proxy, "") {
-        Some(proxy) if proxy.uri().scheme_str() == Some("http") => Ok(Some(proxy)),
-        _ => Err(io::Error::other("HTTPS_PROXY must be like http://[USER:PASSWORD@]HOST:PORT")),
+        Some(proxy) if matches!(proxy.uri().scheme_str(), Some("http" | "https")) => Ok(Some(proxy)),
+        _ => Err(io::Error::other("HTTPS_PROXY must be like http[s]://[USER:PASSWORD@]HOST:PORT")),
     }
 }
 
-fn proxy_address(proxy: &Intercept) -> String {
-    format!("{}:{}", proxy.uri().host().unwrap_or_default(), proxy.uri().port_u16().unwrap_or(80))
-}
-
-async fn through(proxy: &Intercept, address: &str) -> io::Result<TcpStream> {
-    let mut socket = TcpStream::connect(proxy_address(proxy)).await?;
-    let login = proxy.basic_auth().and_then(|login| login.to_str().ok());
-    let login = login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
-    socket
-        .write_all(format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{login}\r\n").as_bytes())
-        .await?;
-    // Byte by byte, since what follows the reply is the gateway's.
-    let mut reply = Vec::new();
-    while !reply.ends_with(b"\r\n\r\n") {
-        if reply.len() == MAX_PROXY_REPLY_BYTES {
-            return Err(io::Error::other("its reply is longer than 16 KiB"));
-        }
-        reply.push(socket.read_u8().await?);
+impl Proxy {
+    /// One with TLS may have its certificate from the gateway's CA, or from one of the system's.
+    fn new(intercept: Intercept, ca: Option<&[u8]>) -> io::Result<Self> {
+        let url = Url::parse(&intercept.uri().to_string()).map_err(io::Error::other)?;
+        let tls =
+            (url.scheme() == "https").then(|| io::Result::Ok((trusting(ca, true)?, server_name(&url)?)));
+        Ok(Self { intercept, tls: tls.transpose()? })
     }
-    let status = String::from_utf8_lossy(&reply).split_whitespace().nth(1).map(str::parse::<u16>);
-    match status {
-        Some(Ok(200..300)) => Ok(socket),
-        Some(Ok(status)) => {
-            Err(io::Error::other(format!("it answers CONNECT with {status}; check HTTPS_PROXY and NO_PROXY")))
+
+    fn address(&self) -> String {
+        let (uri, usual) = (self.intercept.uri(), if self.tls.is_some() { 443 } else { 80 });
+        format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(usual))
+    }
+
+    async fn through(&self, address: &str) -> io::Result<Box<dyn Transport>> {
+        let mut socket = secure(tcp(&self.address()).await?, &self.tls).await?;
+        let login = self.intercept.basic_auth().and_then(|login| login.to_str().ok());
+        let login = login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
+        socket
+            .write_all(format!("CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{login}\r\n").as_bytes())
+            .await?;
+        socket.flush().await?;
+        // Byte by byte, since what follows the reply is the gateway's.
+        let mut reply = Vec::new();
+        while !reply.ends_with(b"\r\n\r\n") {
+            if reply.len() == MAX_PROXY_REPLY_BYTES {
+                return Err(io::Error::other("its reply is longer than 16 KiB"));
+            }
+            reply.push(socket.read_u8().await?);
         }
-        _ => Err(io::Error::other("it does not speak HTTP; check HTTPS_PROXY")),
+        let status = String::from_utf8_lossy(&reply).split_whitespace().nth(1).map(str::parse::<u16>);
+        match status {
+            Some(Ok(200..300)) => Ok(socket),
+            Some(Ok(status)) => Err(io::Error::other(format!(
+                "it answers CONNECT with {status}; check HTTPS_PROXY and NO_PROXY"
+            ))),
+            _ => Err(io::Error::other("it does not speak HTTP; check HTTPS_PROXY")),
+        }
     }
 }

@@ -13,8 +13,8 @@ use berth_protocol::{
     work::{MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, MAX_LINE_BYTES},
 };
 
-use super::workspace::open_beneath;
-use crate::checkpoint::{is_private_key, is_secret};
+use super::{Fresh, workspace::open_beneath};
+use crate::sensitive::{is_private_key, is_secret};
 
 /// How many words of a reply are tried as paths, from its end.
 const MAX_CANDIDATES: usize = 5000;
@@ -48,6 +48,7 @@ pub fn collect(
     root: &Path,
     evidence: &Evidence,
     since: Stamp,
+    fresh: Option<&Fresh>,
     secrets: &[String],
     mut take: impl FnMut(Found),
 ) {
@@ -60,7 +61,10 @@ pub fn collect(
         let paths = written.cloned().into_iter().chain(evidence.ran_commands.then_some(named));
         for path in paths.filter(|path| seen.insert(path.clone())) {
             let Ok(file) = open_beneath(root, &path) else { continue };
-            if !file.metadata().is_ok_and(|metadata| stamp(&metadata) >= since) {
+            let counts = |metadata| {
+                stamp(&metadata) >= since && fresh.is_none_or(|fresh| fresh.has(&path, &metadata, since))
+            };
+            if !file.metadata().is_ok_and(counts) {
                 continue;
             }
             let shown = path.display();
@@ -156,7 +160,7 @@ mod tests {
 
     fn found(root: &Path, evidence: &Evidence) -> Vec<String> {
         let mut paths = Vec::new();
-        collect(root, evidence, (0, 0), &[], |found| match found {
+        collect(root, evidence, (0, 0), None, &[], |found| match found {
             Found::Artifact { path, .. } => paths.push(path),
             Found::LeftOut { detail } => paths.push(detail),
         });

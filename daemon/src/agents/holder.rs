@@ -1,6 +1,6 @@
 //! `berthd hold`: starts a program, and stays the ancestor of all that it starts until they have ended.
 //!
-//! The kernel gives a subreaper the orphans below it, so neither a double fork nor `setsid` leaves the tree.
+//! Linux gives a subreaper the orphans below it, so neither a double fork nor `setsid` leaves the tree.
 
 use std::{
     fs::File,
@@ -17,7 +17,7 @@ use nix::{
     errno::Errno,
     fcntl::{FcntlArg, FdFlag, fcntl},
     libc,
-    sys::{prctl, signal::SigSet},
+    sys::signal::SigSet,
     unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid},
 };
 
@@ -30,8 +30,11 @@ pub fn run(socket: RawFd) -> anyhow::Result<ExitCode> {
     let mut socket = unsafe { UnixStream::from_raw_fd(socket) };
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     setsid()?;
-    prctl::set_child_subreaper(true)?;
-    prctl::set_name(c"berthd-hold")?;
+    #[cfg(target_os = "linux")]
+    {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        nix::sys::prctl::set_name(c"berthd-hold")?;
+    }
     SigSet::all().thread_block()?;
     let argv: Vec<String> = serde_json::from_slice(io::read_to_string(&socket)?.as_bytes())?;
     let (program, args) = argv.split_first().context("there is no program to run")?;

@@ -33,7 +33,7 @@ pub fn fit(entry: Entry, secrets: &[String]) -> Entry {
         }
         Entry::Artifact { path } => Entry::Artifact { path: short(&path) },
         Entry::Ended(ending) => Entry::Ended(fit_ending(ending, secrets)),
-        Entry::Unknown => Entry::Unknown,
+        Entry::Decided { .. } | Entry::Unknown => entry,
     }
 }
 

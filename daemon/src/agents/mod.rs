@@ -1,11 +1,15 @@
 //! The agents at work in the machine, and their requests.
 //!
 //! The work [`stream`] starts a [`request`]. Its runtime, [`shell`] or [`acp`], runs a process
-//! [`tree`] and tells a [`turn`] what happens, which masks it and puts it in a [`journal`].
+//! [`tree`] and tells a [`turn`] what happens, which masks it and puts it in a [`journal`]. The
+//! [`site`] says what is allowed.
 
 pub mod acp;
 mod artifacts;
 mod attachments;
+#[cfg(target_os = "linux")]
+pub mod cloud;
+mod fresh;
 pub mod holder;
 mod journal;
 mod ledger;
@@ -13,15 +17,16 @@ mod limits;
 mod request;
 mod secrets;
 mod shell;
+mod site;
 mod stream;
-mod tree;
+pub mod tree;
 mod turn;
 mod workspace;
 
 use std::{
     collections::HashMap,
     fs, mem,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -33,9 +38,15 @@ use berth_protocol::{
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::stream::answer;
-use self::{journal::Journal, ledger::Ledger, request::Request};
-use crate::worker::Machine;
+pub use self::{
+    fresh::Fresh,
+    request::{Request, blocking, cancelled, interrupted, unprepared},
+    secrets::Secrets,
+    site::{Reserver, Site, Terms},
+    stream::answer,
+    turn::Turn,
+};
+use self::{journal::Journal, ledger::Ledger};
 
 /// The ids of the last roster, from which a later daemon tells who has been deleted.
 const AGENTS_FILE: &str = "agents.json";
@@ -66,17 +77,22 @@ struct State {
 
 impl Agents {
     /// Ends the requests that an earlier daemon did not, and kills what they and idle agents left.
-    pub async fn recover(dir: PathBuf) -> Self {
-        let changed = watch::Sender::new(());
+    /// `state` is the daemon's directory, which has their homes.
+    pub async fn recover(state: &Path) -> Self {
+        let (dir, changed) = (state.join("requests"), watch::Sender::new(()));
         let journals = fs::read_dir(&dir).into_iter().flatten().flatten().filter_map(|entry| {
             let id: RequestId = entry.file_name().to_str()?.parse().ok()?;
             Some((id, Arc::new(Request::new(Journal::load(entry.path(), changed.clone())))))
         });
         let requests: HashMap<_, _> = journals.collect();
-        let interrupted = |id: &RequestId| requests.get(id).is_some_and(|it| !it.journal.has_ended());
-        tree::kill_where(|owner| owner.request.as_ref().is_none_or(interrupted)).await;
+        let unfinished = |id: &RequestId| requests.get(id).is_some_and(|it| !it.journal.has_ended());
+        // On a paired computer, other daemons' trees are in sight too.
+        tree::kill_where(|owner| {
+            owner.home.starts_with(state) && owner.request.as_ref().is_none_or(unfinished)
+        })
+        .await;
         for request in requests.values() {
-            request.journal.end(Ending::Failed { fault: request::restarted(), exit_code: None });
+            request.journal.end(interrupted());
         }
         let agents = fs::read(dir.join(AGENTS_FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let (ledger, agents) = (Ledger::load(dir.clone()), agents.unwrap_or_default());
@@ -92,13 +108,9 @@ impl Agents {
     }
 
     /// Ends what runs, for a seal or a shutdown, and gives its last entries time to get out.
-    pub async fn close(&self, shutting_down: bool) {
-        let why = match shutting_down {
-            true => Ending::Failed { fault: request::restarted(), exit_code: None },
-            false => request::closed(),
-        };
+    pub async fn close(&self, why: Ending) {
         let mut changed = self.changed.subscribe();
-        self.lock().requests.values().filter(|it| it.is_admitted()).for_each(|it| it.stop(why.clone()));
+        self.stop(&why);
         let settled = changed.wait_for(|()| {
             let state = self.lock();
             let connected = state.stream.as_ref().is_some_and(|over| !over.is_cancelled());
@@ -110,7 +122,18 @@ impl Agents {
         let _ = timeout(CLOSE_LIMIT, settled).await;
     }
 
+    /// Has each request that was admitted end.
+    pub fn stop(&self, why: &Ending) {
+        self.lock().requests.values().filter(|it| it.is_admitted()).for_each(|it| it.stop(why.clone()));
+    }
+
+    /// Whether the last roster had the agent.
+    pub fn has(&self, agent: &AgentId) -> bool {
+        self.lock().agents.contains(agent)
+    }
+
     /// The request that the agent is carrying out.
+    #[cfg(target_os = "linux")]
     pub fn running(&self, agent: &AgentId) -> Option<RequestId> {
         let state = self.lock();
         let id = state.latest.get(agent)?;
@@ -178,17 +201,17 @@ impl Agents {
     }
 }
 
-fn start(machine: &Arc<Machine>, job: Job, attachments: Vec<Vec<u8>>) {
-    let mut state = machine.agents.lock();
-    if let Some(request) = machine.agents.begin(&mut state, &job.request) {
+fn start(site: &Arc<dyn Site>, job: Job, attachments: Vec<Vec<u8>>) {
+    let mut state = site.agents().lock();
+    if let Some(request) = site.agents().begin(&mut state, &job.request) {
         let commit = state.ledger.add(&job.request);
-        tokio::spawn(request::run(machine.clone(), request, job, attachments, commit));
+        tokio::spawn(request::run(site.clone(), request, job, attachments, commit));
     }
 }
 
 /// Deletes every agent that the roster no longer has.
-fn keep_agents(machine: &Arc<Machine>, roster: Vec<AgentId>) {
-    let (agents, mut state) = (&machine.agents, machine.agents.lock());
+fn keep_agents(site: &Arc<dyn Site>, roster: Vec<AgentId>) {
+    let (agents, mut state) = (site.agents(), site.agents().lock());
     if state.agents == roster {
         return;
     }
@@ -198,20 +221,20 @@ fn keep_agents(machine: &Arc<Machine>, roster: Vec<AgentId>) {
         .and_then(|()| fs::rename(&draft, file));
     for agent in mem::replace(&mut state.agents, roster) {
         if !state.agents.contains(&agent) {
-            tokio::spawn(delete(machine.clone(), agent));
+            tokio::spawn(delete(site.clone(), agent));
         }
     }
 }
 
-async fn delete(machine: Arc<Machine>, agent: AgentId) {
-    machine.terminals.hang_up(|whose| whose == Some(&agent));
+async fn delete(site: Arc<dyn Site>, agent: AgentId) {
+    let agents = site.agents();
     // This waits for its request, which the same roster has stopped.
-    machine.agents.session(&agent).lock().await.end().await;
-    machine.agents.lock().sessions.remove(&agent);
-    machine.agents.lock().latest.remove(&agent);
-    let home = crate::domain::home(&agent);
+    agents.session(&agent).lock().await.end().await;
+    agents.lock().sessions.remove(&agent);
+    agents.lock().latest.remove(&agent);
+    let home = site.home(&agent);
     tree::kill_where(|owner| owner.home == home).await;
-    if let Err(error) = machine.domains.remove(&agent).await {
+    if let Err(error) = site.remove(&agent).await {
         tracing::warn!(%agent, %error, "a deleted agent's home could not be removed");
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    path::Path,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -12,14 +11,12 @@ use std::{
 
 use berth_protocol::{
     api::{AgentRuntime, Fault},
-    machine::WORKSPACE,
     work::{Answer, Ending, Entry, Job, MAX_ENTRIES, MAX_ENTRY_BYTES},
 };
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{artifacts, attachments, journal::Journal, secrets::Secrets, shell, turn::Turn};
-use crate::worker::Machine;
+use super::{Site, Turn, artifacts, attachments, journal::Journal, shell};
 
 pub struct Request {
     pub journal: Journal,
@@ -40,6 +37,10 @@ impl Request {
     pub fn stop(&self, why: Ending) {
         let _ = self.why.set(why);
         self.stopped.cancel();
+    }
+
+    pub fn admit(&self) {
+        self.admitted.store(true, Ordering::Relaxed);
     }
 
     /// One that is not admitted by the time of a seal is refused by it, or belongs to a later open.
@@ -71,9 +72,8 @@ pub fn cancelled() -> Ending {
     Ending::Cancelled { fault: Fault::new("cancelled", "The request was cancelled.") }
 }
 
-pub fn closed() -> Ending {
-    let detail = "The project was closed. Open it, and make the request again.";
-    Ending::Cancelled { fault: Fault::new("project_closed", detail) }
+pub fn interrupted() -> Ending {
+    Ending::Failed { fault: restarted(), exit_code: None }
 }
 
 pub fn restarted() -> Fault {
@@ -84,7 +84,7 @@ pub fn restarted() -> Fault {
 
 /// `commit` writes down that the request has started.
 pub async fn run(
-    machine: Arc<Machine>,
+    site: Arc<dyn Site>,
     request: Arc<Request>,
     job: Job,
     contents: Vec<Vec<u8>>,
@@ -96,35 +96,28 @@ pub async fn run(
         let detail = format!("The request ran for {seconds} s, its limit. Give a larger `timeout_seconds`.");
         timed.stop(Ending::failed("timed_out", detail));
     }));
-    let (Ok(ending) | Err(ending)) = carry_out(&machine, &request, job, contents, commit).await;
+    let (Ok(ending) | Err(ending)) = carry_out(&*site, &request, job, contents, commit).await;
     request.journal.end(request.why.get().cloned().unwrap_or(ending));
 }
 
 async fn carry_out(
-    machine: &Machine,
+    site: &dyn Site,
     request: &Arc<Request>,
-    job: Job,
+    mut job: Job,
     contents: Vec<Vec<u8>>,
     commit: impl FnOnce() -> io::Result<()> + Send + 'static,
 ) -> Result<Ending, Ending> {
-    let session = machine.agents.session(&job.agent);
-    let failed = |fault| Ending::Failed { fault, exit_code: None };
+    let agents = site.agents();
+    let session = agents.session(&job.agent);
     blocking(commit).await?;
     // The one before it may still be dying.
     let mut session = request.stopped.run_until_cancelled(session.lock()).await.ok_or_else(cancelled)?;
-    let admission = request.stopped.run_until_cancelled(machine.admit(job.generation)).await;
-    let sealed = machine.markers.get().sealed.is_some_and(|sealed| job.generation <= sealed);
-    let admission =
-        admission.ok_or_else(cancelled)?.map_err(|it| if sealed { closed() } else { failed(it) })?;
-    let _busy = machine.occupy().map_err(failed)?;
-    request.admitted.store(true, Ordering::Relaxed);
-    drop(admission);
-    machine.agents.lock().latest.insert(job.agent.clone(), job.request.clone());
+    let mut terms = site.admit(request, &mut job).await?;
+    let _slot = terms.slot.take();
+    agents.lock().latest.insert(job.agent.clone(), job.request.clone());
 
-    let domain = machine.domains.of(Some(&job.agent)).map_err(unprepared)?;
-    let dir = domain.attachments().join(job.request.as_str());
-    let (prepared, assignment) = (request.clone(), machine.assignment.subscribe());
-    let placed = dir.clone();
+    let dir = terms.domain.attachments().join(job.request.as_str());
+    let (prepared, placed, state) = (request.clone(), dir.clone(), agents.dir.clone());
     let outcome = async {
         let (turn, began) = blocking(move || {
             let mut paths = Vec::new();
@@ -132,23 +125,18 @@ async fn carry_out(
                 prepared.journal.note_attachments(&placed)?;
                 paths = attachments::place(&placed, job.attachments.iter().cloned().zip(contents).collect())?;
             }
-            let secrets = Secrets::find(Path::new(WORKSPACE), &job.env, assignment);
-            let began = artifacts::stamp(&tempfile::tempfile_in(berth_protocol::machine::STATE)?.metadata()?);
-            Ok((Turn::new(job, paths, prepared, secrets), began))
+            let began = artifacts::stamp(&tempfile::tempfile_in(state)?.metadata()?);
+            Ok((Turn::new(job, paths, prepared, terms), began))
         })
         .await?;
-
-        let stops = machine.notices.borrow().stops;
-        let mut ending = match turn.job().runtime {
-            _ if request.stopped.is_cancelled() => cancelled(),
-            AgentRuntime::Shell => shell::run(&domain, &turn).await,
-            _ => session.prompt(machine, &domain, &turn).await,
+        let work = async {
+            match turn.job().runtime {
+                _ if request.stopped.is_cancelled() => cancelled(),
+                AgentRuntime::Shell => shell::run(site, &turn).await,
+                _ => session.prompt(site, &turn).await,
+            }
         };
-        if let (Ending::Failed { fault, .. }, Some(why)) =
-            (&mut ending, machine.notices.borrow().stopped_after(stops))
-        {
-            *fault = why;
-        }
+        let ending = site.attend(&turn, Box::pin(work)).await;
         blocking(move || Ok(turn.finish(began, ending))).await
     }
     .await;
@@ -157,13 +145,14 @@ async fn carry_out(
     outcome
 }
 
-async fn blocking<T: Send + 'static>(
+/// For a step of preparing a request.
+pub async fn blocking<T: Send + 'static>(
     step: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, Ending> {
     spawn_blocking(step).await.map_err(io::Error::other).flatten().map_err(unprepared)
 }
 
-fn unprepared(error: io::Error) -> Ending {
+pub fn unprepared(error: io::Error) -> Ending {
     match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Ending::failed(
             "disk_full",

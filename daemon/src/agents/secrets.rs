@@ -1,8 +1,8 @@
 //! The credentials that a request may come across: those connected, and those in its environment
-//! and in the workspace's `.env` files under names that say so.
+//! and in the workspace's `.env` files under names that say so. On a paired machine, any long value counts.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, VecDeque},
     fs,
     io::Read,
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use berth_protocol::{
 use tokio::sync::watch;
 
 use super::workspace::open_beneath;
-use crate::checkpoint::is_secret;
+use crate::sensitive::is_secret;
 
 /// How far below the workspace `.env` files are looked for, as in `apps/web/.env`.
 const MAX_DEPTH: usize = 2;
@@ -25,7 +25,12 @@ const MAX_FILE_BYTES: u64 = 64 << 10;
 /// Of values from files. Each costs a search of all that is masked.
 const MAX_VALUES: usize = 500;
 
+/// A shorter value under a name that says nothing is more likely a word, such as `development`.
+const MIN_UNNAMED_BYTES: usize = 12;
+
 pub struct Secrets {
+    /// A value counts whatever its name.
+    wary: bool,
     root: PathBuf,
     assignment: watch::Receiver<Option<Assignment>>,
     files: BTreeSet<PathBuf>,
@@ -34,14 +39,27 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// For an owner's own computer, with its variables and what else is known. It blocks too.
+    pub fn wary(root: &Path, env: impl Iterator<Item = (String, String)>, known: Vec<String>) -> Self {
+        let values = env.filter(|(name, value)| is_credential(name, value, true)).map(|(_, value)| value);
+        let (files, assignment) = (env_files(root, MAX_DEPTH), watch::channel(None).1);
+        let mut secrets =
+            Self { wary: true, root: root.into(), assignment, files, values: values.chain(known).collect() };
+        secrets.current();
+        secrets
+    }
+
     /// It reads directories, so it blocks.
+    #[cfg(any(target_os = "linux", test))]
     pub fn find(
         root: &Path,
-        env: &BTreeMap<String, String>,
+        env: &std::collections::BTreeMap<String, String>,
         assignment: watch::Receiver<Option<Assignment>>,
     ) -> Self {
-        let values = env.iter().filter(|(name, value)| is_credential(name, value)).map(|(_, it)| it.clone());
+        let values =
+            env.iter().filter(|(name, value)| is_credential(name, value, false)).map(|(_, it)| it.clone());
         let mut secrets = Self {
+            wary: false,
             root: root.into(),
             assignment,
             files: env_files(root, MAX_DEPTH),
@@ -60,16 +78,18 @@ impl Secrets {
             let _ =
                 open_beneath(&self.root, path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
             let room = MAX_VALUES.saturating_sub(self.values.len());
-            self.values.extend(credentials(&String::from_utf8_lossy(&bytes)).into_iter().take(room));
+            self.values
+                .extend(credentials(&String::from_utf8_lossy(&bytes), self.wary).into_iter().take(room));
         }
         self.values.iter().cloned().collect()
     }
 }
 
 /// `TOKEN_FILE` and its like say where a secret is.
-fn is_credential(name: &str, value: &str) -> bool {
+fn is_credential(name: &str, value: &str, wary: bool) -> bool {
     let points = ["_FILE", "_PATH", "_DIR", "_SOCK"].iter().any(|end| name.ends_with(end));
-    value.len() >= MIN_KNOWN_BYTES && !points && names_secret(name)
+    (value.len() >= MIN_KNOWN_BYTES && !points && names_secret(name))
+        || (wary && value.len() >= MIN_UNNAMED_BYTES && !value.starts_with('/'))
 }
 
 fn env_files(root: &Path, depth: usize) -> BTreeSet<PathBuf> {
@@ -94,7 +114,7 @@ fn env_files(root: &Path, depth: usize) -> BTreeSet<PathBuf> {
     files
 }
 
-fn credentials(mut text: &str) -> Vec<String> {
+fn credentials(mut text: &str, wary: bool) -> Vec<String> {
     let mut values = Vec::new();
     while !text.is_empty() {
         let (line, mut rest) = text.split_once('\n').unwrap_or((text, ""));
@@ -109,7 +129,7 @@ fn credentials(mut text: &str) -> Vec<String> {
                 }
                 _ => bare.split(" #").next().unwrap_or(bare).trim().trim_matches(['"', '\'']),
             };
-            if before.split_whitespace().last().is_some_and(|name| is_credential(name, value)) {
+            if before.split_whitespace().last().is_some_and(|name| is_credential(name, value, wary)) {
                 values.push(value.to_owned());
                 values.extend(value.contains("\\n").then(|| value.replace("\\n", "\n")));
             }
@@ -127,7 +147,10 @@ mod tests {
     fn values_are_found_as_dotenv_writes_them() {
         let text = "NODE_ENV=development\nexport A_TOKEN = plain-value # old\r\nB_KEY='two\nlines here'\n\
                     #C_SECRET=\"commented-out\"\nD_TOKEN=short\nTOKEN_FILE=/run/secrets/x\nE_PASSWORD=\"with # in it\"";
-        assert_eq!(credentials(text), ["plain-value", "two\nlines here", "commented-out", "with # in it"]);
+        assert_eq!(
+            credentials(text, false),
+            ["plain-value", "two\nlines here", "commented-out", "with # in it"]
+        );
     }
 
     #[test]
@@ -137,7 +160,7 @@ mod tests {
         fs::write(root.path().join("apps/web/.env.local"), "TOKEN=from-the-app").unwrap();
         fs::write(root.path().join(".env.example"), "TOKEN=placeholder").unwrap();
         nix::unistd::mkfifo(&root.path().join(".env.pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let mut secrets = Secrets::find(root.path(), &BTreeMap::new(), watch::channel(None).1);
+        let mut secrets = Secrets::find(root.path(), &Default::default(), watch::channel(None).1);
         fs::write(root.path().join(".env"), "TOKEN=written-later").unwrap();
         assert_eq!(secrets.current(), ["from-the-app", "written-later"]);
     }

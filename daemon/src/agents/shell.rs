@@ -1,40 +1,37 @@
 //! The `shell` runtime, which runs a prompt with `sh -c`.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use berth_protocol::{
     api::{CommandRun, Fault, Permission, ToolKind},
-    machine::WORKSPACE,
     redact::MASK,
     work::{Ending, Entry},
 };
-use nix::{
-    fcntl::{FcntlArg, fcntl},
-    unistd,
-};
+use nix::unistd;
 use tokio::{
     io::{AsyncReadExt, sink},
     task::yield_now,
     time::sleep,
 };
 
-use super::{tree::Tree, turn::Turn};
-use crate::domain::Domain;
+use super::{Site, Turn, tree::Tree};
 
 /// Names the directory of the request's attachments, if it has any.
 const ATTACHMENTS_VARIABLE: &str = "BERTH_ATTACHMENTS";
 /// Far more than is shown, so that a credential which reaches into that is seen whole.
 const KEPT_BYTES: usize = 128 << 10;
+/// Unless root has raised the limit.
+const LARGEST_PIPE_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 16 << 10;
 /// Between reads of what a child in the background prints, so that a flood costs the daemon little.
 const DRAIN_PAUSE: Duration = Duration::from_millis(1);
 
-pub async fn run(domain: &Domain, turn: &Turn) -> Ending {
-    let job = turn.job();
+pub async fn run(site: &dyn Site, turn: &Turn) -> Ending {
+    let (job, domain) = (turn.job(), turn.domain());
     if job.ask_first {
         let (title, command) = (job.prompt.clone(), Some(job.prompt.clone()));
-        let allowed =
-            turn.ask(Permission { kind: ToolKind::Execute, title, command, ..Permission::default() });
+        let allowed = site
+            .permit(turn, Permission { kind: ToolKind::Execute, title, command, ..Permission::default() });
         if !allowed.await || turn.stopped().is_cancelled() {
             return Ending::failed("permission_denied", "A rule or an admin denied the command.");
         }
@@ -44,7 +41,7 @@ pub async fn run(domain: &Domain, turn: &Turn) -> Ending {
         env.insert(ATTACHMENTS_VARIABLE.into(), dir.display().to_string());
     }
     let argv = ["sh", "-c", "--", &job.prompt].map(str::to_owned);
-    let (tree, mut pipe) = match Tree::start_for(&job.request, domain, &argv, Path::new(WORKSPACE), &env) {
+    let (tree, mut pipe) = match Tree::start_for(&job.request, domain, &argv, domain.workspace(), &env) {
         Ok(started) => started,
         Err(error) => return Ending::failed("start_failed", format!("The shell could not start: {error}.")),
     };
@@ -71,9 +68,7 @@ pub async fn run(domain: &Domain, turn: &Turn) -> Ending {
     };
     // The rest is in the pipe, and one read takes all that a pipe holds. It does not block, and goes
     // past tokio, which may not have noticed the last write yet.
-    let capacity =
-        fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).map_or(1 << 20, |bytes| bytes.unsigned_abs() as usize);
-    let mut rest = vec![0; capacity];
+    let mut rest = vec![0; LARGEST_PIPE_BYTES];
     let length = unistd::read(&pipe, &mut rest).unwrap_or(0);
     output.push(&rest[..length]);
     // A child in the background may still write, and would die of a closed pipe.

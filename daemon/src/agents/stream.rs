@@ -9,12 +9,11 @@ use std::{
 use berth_protocol::{
     RequestId,
     api::{Fault, Notice},
-    work::{Entry, Order, Report},
+    work::{Entry, MAX_ATTACHED_BYTES, Order, Report},
 };
 use berth_tunnel::{Reader, Stream, Writer};
 
-use super::request::restarted;
-use crate::worker::Machine;
+use super::{Site, request::restarted};
 
 /// How far this stream is with a request of the roster.
 #[derive(Clone, Copy)]
@@ -37,24 +36,26 @@ impl Roster {
     }
 }
 
-pub async fn answer(machine: &Arc<Machine>, stream: Stream) -> io::Result<()> {
+pub async fn answer(site: Arc<dyn Site>, stream: Stream) -> io::Result<()> {
     let ((reader, writer), roster) = (stream.split(), Roster::default());
-    let over = machine.agents.connect();
+    let over = site.agents().connect();
     let ended = tokio::select! {
         biased;
         () = over.cancelled() => Ok(()),
-        ended = listen(machine, reader, &roster) => ended,
-        ended = tell(machine, writer, &roster) => ended,
+        ended = listen(&site, reader, &roster) => ended,
+        ended = tell(&*site, writer, &roster) => ended,
     };
     over.cancel();
-    machine.agents.changed.send_replace(());
+    site.agents().changed.send_replace(());
     ended
 }
 
-async fn listen(machine: &Arc<Machine>, mut reader: Reader, roster: &Roster) -> io::Result<()> {
-    let agents = &machine.agents;
+async fn listen(site: &Arc<dyn Site>, mut reader: Reader, roster: &Roster) -> io::Result<()> {
+    let agents = site.agents();
     loop {
-        match reader.receive().await? {
+        let order = reader.receive().await?;
+        site.receiving(&order)?;
+        match order {
             Order::Roster { agents: ids, requests } => {
                 let mut roster = roster.lock();
                 roster.retain(|id, _| requests.iter().any(|request| request.id == *id));
@@ -65,15 +66,17 @@ async fn listen(machine: &Arc<Machine>, mut reader: Reader, roster: &Roster) -> 
                     });
                 }
                 agents.keep_requests(requests);
-                super::keep_agents(machine, ids);
+                super::keep_agents(site, ids);
             }
             Order::Start(job) => {
-                let mut contents = Vec::new();
+                let (mut contents, mut room) = (Vec::new(), MAX_ATTACHED_BYTES);
                 for _ in &job.attachments {
-                    contents.push(reader.receive_bytes().await?);
+                    let content = reader.receive_at_most(room).await?;
+                    room -= content.len();
+                    contents.push(content);
                 }
                 if matches!(roster.lock().get(&job.request), Some(Progress::Sent(_))) {
-                    super::start(machine, job, contents);
+                    super::start(site, job, contents);
                 }
             }
             Order::Recorded { request, index } => {
@@ -84,14 +87,14 @@ async fn listen(machine: &Arc<Machine>, mut reader: Reader, roster: &Roster) -> 
     }
 }
 
-async fn tell(machine: &Machine, mut writer: Writer, roster: &Roster) -> io::Result<()> {
-    let mut changed = machine.agents.changed.subscribe();
+async fn tell(site: &dyn Site, mut writer: Writer, roster: &Roster) -> io::Result<()> {
+    let mut changed = site.agents().changed.subscribe();
     loop {
         changed.mark_unchanged();
         let (round, mut told) = (roster.lock().clone(), false);
         // A batch of each in turn, so that a talkative agent holds up no other.
         for (id, progress) in round {
-            match (progress, machine.agents.request(&id)) {
+            match (progress, site.agents().request(&id)) {
                 (Progress::Sent(sent), Some(request)) => {
                     let (first, mut entries) = request.journal.after(sent);
                     let last = first - 1 + entries.len() as u64;
@@ -104,7 +107,9 @@ async fn tell(machine: &Machine, mut writer: Writer, roster: &Roster) -> io::Res
                             *entry = Entry::Notice(Notice { code: "artifact_left_out".into(), detail });
                         }
                     }
-                    writer.send(&Report::Entries { request: id.clone(), first, entries }).await?;
+                    let report = Report::Entries { request: id.clone(), first, entries };
+                    site.sending(&report, content.as_ref().map(Vec::len));
+                    writer.send(&report).await?;
                     if let Some(content) = content {
                         writer.send_bytes(&content).await?;
                     }
@@ -115,7 +120,9 @@ async fn tell(machine: &Machine, mut writer: Writer, roster: &Roster) -> io::Res
                     let detail = "The machine has started this request before, and no longer has all its \
                                   events. Check what it did before you ask again.";
                     let fault = Fault { detail: detail.into(), ..restarted() };
-                    writer.send(&Report::Lost { request: id.clone(), fault }).await?;
+                    let report = Report::Lost { request: id.clone(), fault };
+                    site.sending(&report, None);
+                    writer.send(&report).await?;
                     roster.advance(&id, Progress::ToldLost);
                 }
                 (Progress::Sent(_), None) | (Progress::ToldLost, _) => {}

@@ -10,6 +10,7 @@ use std::{
 };
 
 use berth_protocol::RequestId;
+use futures::future::join_all;
 use nix::{
     fcntl::{FcntlArg, FdFlag, fcntl},
     sys::signal::{Signal, kill, killpg},
@@ -25,14 +26,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    census::{self, Stat},
     domain::{Domain, Serves},
-    namespace::{Stat, processes, stat},
 };
 
 /// It leads to the running program even after an upgrade has replaced its file.
-const PROGRAM: &str = "/proc/self/exe";
+pub const PROGRAM: &str = "/proc/self/exe";
 /// How long processes have to clean up, as git does its locks.
 const GRACE: Duration = Duration::from_secs(2);
+/// The same, when the machine must be quiet within seconds.
+const SHORT_GRACE: Duration = Duration::from_secs(1);
 /// A process that waits for a device outlives even SIGKILL.
 const KILL_LIMIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
@@ -90,7 +93,7 @@ impl Tree {
             drop(socket);
             // What a holder that was killed leaves could not be found later.
             if !child.wait().await.is_ok_and(|status| status.success()) {
-                kill_tree(holder).await;
+                kill_tree(holder, GRACE).await;
             }
             drop((guard, exited));
         });
@@ -105,7 +108,7 @@ impl Tree {
 
     pub async fn kill(&self) {
         if !self.gone.is_cancelled() {
-            self.gone.run_until_cancelled(kill_tree(self.holder)).await;
+            self.gone.run_until_cancelled(kill_tree(self.holder, GRACE)).await;
         }
     }
 }
@@ -122,8 +125,12 @@ fn hold(
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let (ours, socket) = (UnixStream::from_std(ours)?, theirs.as_raw_fd());
-    let mut argv =
-        vec![PROGRAM.into(), "hold".into(), socket.to_string(), domain.home().display().to_string()];
+    let program = if cfg!(target_os = "linux") {
+        PROGRAM.into()
+    } else {
+        crate::domain::own_program().display().to_string()
+    };
+    let mut argv = vec![program, "hold".into(), socket.to_string(), domain.home().display().to_string()];
     argv.extend(request.map(RequestId::to_string));
     let mut command = domain.command(&argv, cwd, env)?;
     command.stdin(stdin).stdout(stdout).stderr(stderr);
@@ -147,10 +154,17 @@ pub struct Owner {
 
 /// Kills the chosen trees, also those of an earlier daemon.
 pub async fn kill_where(chosen: impl Fn(&Owner) -> bool) {
-    let holders: Vec<_> = processes().filter(|&pid| owner(pid).is_some_and(|owner| chosen(&owner))).collect();
-    futures::future::join_all(holders.into_iter().map(kill_tree)).await;
+    let holders = census::all().into_iter().filter(|it| owner(it.pid).is_some_and(|owner| chosen(&owner)));
+    join_all(holders.map(|holder| kill_tree(holder.pid, GRACE))).await;
 }
 
+/// Kills every tree that this process has started.
+pub async fn kill_own() {
+    let holders = census::all().into_iter().filter(|it| it.parent == Pid::this());
+    join_all(holders.map(|holder| kill_tree(holder.pid, SHORT_GRACE))).await;
+}
+
+/// None on a system without `/proc`, where only a daemon's own trees are found.
 fn owner(holder: Pid) -> Option<Owner> {
     let cmdline = fs::read_to_string(format!("/proc/{holder}/cmdline")).ok()?;
     let mut args = cmdline.strip_prefix(PROGRAM)?.strip_prefix("\0hold\0")?.split('\0').skip(1);
@@ -158,7 +172,7 @@ fn owner(holder: Pid) -> Option<Owner> {
 }
 
 /// The holder is left to end by itself, which proves that nothing has slipped through.
-async fn kill_tree(holder: Pid) {
+async fn kill_tree(holder: Pid, grace: Duration) {
     let (started, mut warned) = (Instant::now(), HashSet::new());
     loop {
         let members = members(holder);
@@ -166,7 +180,7 @@ async fn kill_tree(holder: Pid) {
             return;
         }
         for &Stat { pid, group, session, .. } in &members {
-            if started.elapsed() > GRACE && pid != holder {
+            if started.elapsed() > grace && pid != holder {
                 // By group too, which a fork cannot slip out of. The daemon's is in no such session.
                 if group != holder && session != nix::unistd::getsid(None).unwrap_or(session) {
                     let _ = killpg(group, Signal::SIGKILL);
@@ -178,7 +192,7 @@ async fn kill_tree(holder: Pid) {
                 let _ = kill(pid, Signal::SIGCONT);
             }
         }
-        if started.elapsed() > GRACE + KILL_LIMIT {
+        if started.elapsed() > grace + KILL_LIMIT {
             return tracing::warn!("an agent's process survives SIGKILL");
         }
         sleep(POLL).await;
@@ -188,7 +202,7 @@ async fn kill_tree(holder: Pid) {
 /// The holder and what is below it; and what is in its session, in case it has been killed.
 fn members(holder: Pid) -> Vec<Stat> {
     let (mut found, mut others): (Vec<_>, Vec<_>) =
-        processes().filter_map(stat).partition(|it| it.pid == holder || it.session == holder);
+        census::all().into_iter().partition(|it| it.pid == holder || it.session == holder);
     let mut next = 0;
     while let Some(parent) = found.get(next).map(|it| it.pid) {
         found.extend(others.extract_if(.., |it| it.parent == parent));

@@ -8,8 +8,7 @@ use std::{
 };
 
 use berth_protocol::{
-    api::{Message, Notice, Permission},
-    machine::WORKSPACE,
+    api::{Message, Notice},
     redact::{Redactor, redact},
     work::{Ending, Entry, Job, MAX_LINE_BYTES, MAX_TEXT_BYTES},
 };
@@ -17,11 +16,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    Fresh, Terms,
     artifacts::{self, Evidence, Found, Stamp},
     limits,
     request::Request,
     secrets::Secrets,
 };
+use crate::domain::Domain;
 
 /// How long chunks gather into one message.
 const GATHERING: Duration = Duration::from_millis(250);
@@ -36,6 +37,10 @@ struct Inner {
     job: Job,
     attachments: Vec<PathBuf>,
     request: Arc<Request>,
+    domain: Domain,
+    shows_output: bool,
+    fresh: Option<Fresh>,
+    briefing: Option<String>,
     state: Mutex<State>,
 }
 
@@ -48,18 +53,40 @@ struct State {
 }
 
 impl Turn {
-    pub(super) fn new(job: Job, attachments: Vec<PathBuf>, request: Arc<Request>, secrets: Secrets) -> Self {
+    pub(super) fn new(job: Job, attachments: Vec<PathBuf>, request: Arc<Request>, terms: Terms) -> Self {
+        let Terms { domain, secrets, shows_output, fresh, briefing, .. } = terms;
         let state = State {
             secrets,
             redactor: Redactor::default(),
             gathered: String::new(),
             evidence: Evidence::default(),
         };
-        Self(Arc::new(Inner { job, attachments, request, state: Mutex::new(state) }))
+        Self(Arc::new(Inner {
+            job,
+            attachments,
+            request,
+            domain,
+            shows_output,
+            fresh,
+            briefing,
+            state: Mutex::new(state),
+        }))
     }
 
     pub fn job(&self) -> &Job {
         &self.0.job
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.0.request
+    }
+
+    pub fn domain(&self) -> &Domain {
+        &self.0.domain
+    }
+
+    pub fn briefing(&self) -> Option<&str> {
+        self.0.briefing.as_deref()
     }
 
     pub fn attachments(&self) -> &[PathBuf] {
@@ -90,13 +117,18 @@ impl Turn {
     }
 
     pub fn record(&self, entry: Entry) {
-        self.append(entry);
+        self.0.request.append(self.fitted(entry));
     }
 
-    /// Waits for a rule's or an admin's decision. A request that is stopped is allowed nothing.
-    pub async fn ask(&self, permission: Permission) -> bool {
-        let Some(index) = self.append(Entry::Permission(permission)) else { return false };
-        self.0.request.answer(index).await
+    /// The entry as it may be shown, to be appended at once. What was said before it is recorded.
+    pub fn fitted(&self, mut entry: Entry) -> Entry {
+        let mut state = self.lock();
+        let secrets = self.speak(&mut state);
+        if let Entry::Command(run) = &mut entry {
+            state.evidence.ran_commands = true;
+            run.truncated |= !self.0.shows_output && !mem::take(&mut run.output).is_empty();
+        }
+        limits::fit(entry, &secrets)
     }
 
     /// A tool has written this file, which is an artifact if the reply names it.
@@ -120,6 +152,16 @@ impl Turn {
         redact(text, &self.lock().secrets.current())
     }
 
+    /// What may be shown of what an agent that failed has printed.
+    pub(super) fn last_words(&self, stderr: &str) -> String {
+        let masked = self.masked(stderr);
+        if self.0.shows_output || masked.trim().is_empty() {
+            return masked;
+        }
+        tracing::warn!(request = %self.job().request, stderr = masked, "an agent has failed");
+        "(kept on the machine: see `berthd logs`)".into()
+    }
+
     /// Records the rest of the reply and the artifacts, and masks the ending. It reads files, so it blocks.
     pub(super) fn finish(&self, began: Stamp, ending: Ending) -> Ending {
         let mut state = self.lock();
@@ -132,7 +174,8 @@ impl Turn {
             self.record(Entry::Notice(Notice { code: "artifact_left_out".into(), detail }));
         };
         if !self.stopped().is_cancelled() {
-            artifacts::collect(Path::new(WORKSPACE), &evidence, began, &secrets, |found| match found {
+            let (root, fresh) = (self.domain().workspace(), self.0.fresh.as_ref());
+            artifacts::collect(root, &evidence, began, fresh, &secrets, |found| match found {
                 Found::Artifact { path, content } => {
                     let mut path = redact(&path, &secrets);
                     path.truncate(path.floor_char_boundary(MAX_LINE_BYTES));
@@ -144,13 +187,6 @@ impl Turn {
             });
         }
         limits::fit_ending(ending, &secrets)
-    }
-
-    fn append(&self, entry: Entry) -> Option<u64> {
-        let mut state = self.lock();
-        let secrets = self.speak(&mut state);
-        state.evidence.ran_commands |= matches!(entry, Entry::Command(_));
-        self.0.request.append(limits::fit(entry, &secrets))
     }
 
     /// Records what has gathered, and gives the credentials that are known by now.
@@ -202,10 +238,13 @@ mod tests {
             env: [("A_TOKEN".into(), "zq-canary-value".into())].into(),
             attachments: Vec::new(),
             timeout_seconds: 1,
+            sender: None,
         };
         let request = Arc::new(Request::new(Journal::create(dir.path().into(), Default::default())));
         let secrets = Secrets::find(dir.path(), &job.env, watch::channel(None).1);
-        let turn = Turn::new(job, Vec::new(), request.clone(), secrets);
+        let domain = Domain::new(dir.path().into(), dir.path().into(), Vec::new(), None).unwrap();
+        let terms = Terms { domain, secrets, shows_output: true, fresh: None, briefing: None, slot: None };
+        let turn = Turn::new(job, Vec::new(), request.clone(), terms);
         let diff = Entry::Diff(Diff { path: "a".into(), added: 1, removed: 0 });
         ["It ", "is zq-can"].iter().for_each(|chunk| turn.say(chunk));
         turn.record(diff.clone());

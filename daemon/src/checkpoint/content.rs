@@ -24,7 +24,6 @@ use super::{
     names::{self, MAX_SPECIAL_BYTES, Special},
     pace::{LARGE_BYTES, Pace},
     policy::Policy,
-    rules,
     store::Store,
     tree::{File, Stamp},
 };
@@ -125,7 +124,7 @@ impl<'a> Reader<'a> {
             if source.take(size).read_to_end(&mut bytes).is_err() {
                 return Ok(Content::Failed(Errno::EIO));
             }
-            let private_key = rules::is_private_key(name, &bytes);
+            let private_key = crate::sensitive::is_private_key(name, &bytes);
             let masked = self.mask(path, &mut bytes, saved, text)?;
             if text.is_some() && bytes.contains(&b'\r') {
                 let mut normalized = Vec::new();

@@ -50,7 +50,6 @@ use tokio::sync::watch::Receiver;
 pub use self::{
     failure::{Failure, Result},
     policy::differs,
-    rules::{is_private_key, is_secret},
     upload::Gateway,
 };
 use self::{

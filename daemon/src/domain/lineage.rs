@@ -7,22 +7,12 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use berth_protocol::{AgentId, RequestId, machine::STATE};
+use berth_protocol::{AgentId, machine::STATE};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::namespace::{Stat, stat};
-
-/// What an agent's process works for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Serves {
-    /// A shell's tree, which may outlive it.
-    Request(RequestId),
-    /// An agent's own program.
-    EachRequest,
-    /// A terminal.
-    NoRequest,
-}
+use super::Serves;
+use crate::census::{Stat, stat};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {

@@ -17,7 +17,7 @@ use nix::{
     libc,
 };
 
-use super::SHARED_TOOLS;
+use super::cloud::SHARED_TOOLS;
 use crate::origin::config;
 
 /// Later versions add devices' controls and sockets, which stay open to all.

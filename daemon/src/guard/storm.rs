@@ -15,7 +15,7 @@ use std::{
 use berth_protocol::api::Fault;
 use tokio::time::sleep;
 
-use crate::{namespace, worker::Machine};
+use crate::{census, worker::Machine};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// The processes and threads that a checkpoint may need.
@@ -45,7 +45,7 @@ pub async fn watch(machine: &Arc<Machine>) {
 
 fn tasks() -> u64 {
     let threads = |pid| fs::metadata(format!("/proc/{pid}/task")).map_or(0, |task| task.nlink());
-    namespace::processes().map(|pid| threads(pid).saturating_sub(2).max(1)).sum()
+    census::processes().map(|pid| threads(pid).saturating_sub(2).max(1)).sum()
 }
 
 fn has_headroom() -> bool {

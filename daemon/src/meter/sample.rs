@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use crate::namespace;
+use crate::census;
 
 /// The unit of the times in `/proc`, on every architecture that Berth runs on.
 const TICK_MILLISECONDS: u64 = 10;
@@ -53,7 +53,7 @@ fn of_cgroup_v1(root: &Path) -> Option<Sample> {
 /// A page that several processes share counts for each.
 fn of_processes() -> Sample {
     let (mut ticks, mut kibibytes) = (0, 0);
-    for process in namespace::processes() {
+    for process in census::processes() {
         let read = |name| text(Path::new(&format!("/proc/{process}/{name}")));
         ticks += ticks_of(&read("stat"));
         kibibytes += field(&read("status"), "VmRSS:").unwrap_or(0);

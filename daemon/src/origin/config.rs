@@ -91,7 +91,7 @@ pub fn of_workspace(state: &GitState, tracking: &BTreeMap<String, CommitId>) -> 
 
 /// An alias, because an image need hold nothing of Berth's but `berthd`, and a project may set `PATH`.
 fn helper() -> String {
-    let path = crate::tools::program().to_string_lossy().replace('\'', r"'\''");
+    let path = crate::domain::own_program().to_string_lossy().replace('\'', r"'\''");
     format!("[alias]\n\tremote-berth = {}\n", quoted(&format!("!'{path}' git-remote")))
 }
 

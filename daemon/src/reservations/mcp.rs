@@ -15,9 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Refusal, caller, desk::Ask};
 
-pub const SERVER: &str = "berth";
-pub const TOOLS: [&str; 3] = ["reserve", "release", "reservations"];
-
 pub fn run() -> anyhow::Result<ExitCode> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async { anyhow::Ok(Tools.serve(stdio()).await?.waiting().await?) });

@@ -32,7 +32,7 @@ use tokio::{
 };
 
 use super::{Exit, Terminal};
-use crate::{domain::Serves, namespace, worker::Machine};
+use crate::{census, domain::Serves, worker::Machine};
 
 /// At most a burst in each tick, or 8 MiB a second: a flood leaves the daemon's one thread to others.
 const BURST_BYTES: usize = 128 << 10;
@@ -179,7 +179,7 @@ fn drain(pty: &Pty, terminal: &Terminal) {
 
 /// By session, since a shell gives each of its jobs a process group of its own.
 async fn end(session: Pid, leader: &mut Child) {
-    let members = || namespace::processes().filter(|&process| getsid(Some(process)) == Ok(session));
+    let members = || census::processes().filter(|&process| getsid(Some(process)) == Ok(session));
     let signal_all = |signal: Signal| members().filter(|&process| kill(process, signal).is_ok()).count();
     signal_all(Signal::SIGHUP);
     // A stopped job cannot act on SIGHUP.

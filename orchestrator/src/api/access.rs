@@ -19,6 +19,7 @@ use berth_protocol::{
 use super::{Api, problem::ApiError};
 use crate::{
     clock,
+    project::DEFAULT_OWNER,
     store::{Bearer, Grant, KeyRecord, Store, Whose},
 };
 
@@ -149,6 +150,22 @@ impl Caller {
         let whose = if is_id(owner) { self.store.whose_owner(owner).await? } else { None };
         self.concerns(whose.filter(|whose| self.knows(whose)).ok_or_else(no_such_owner)?);
         self.beyond_project()
+    }
+
+    /// The owner of what it creates: the one that it names, or else its own.
+    pub async fn owner_for(&self, named: Option<String>) -> Result<String, ApiError> {
+        self.beyond_project()?;
+        let owner = match (named, self.scope()) {
+            (Some(owner), _) | (None, Scope::Owner(owner)) => owner,
+            (None, Scope::All) => DEFAULT_OWNER.to_owned(),
+            (None, _) => {
+                return Err(ApiError::invalid(
+                    "An application must give `owner`, the id of one of its owners.",
+                ));
+            }
+        };
+        self.act_for(&owner).await?;
+        Ok(owner)
     }
 
     /// Fails unless it has at least that role in the project. Whoever acts for its owner is an admin.

@@ -3,10 +3,10 @@
 use axum::{Json, extract::State, http::StatusCode};
 use berth_protocol::{
     AgentId,
-    api::{
-        Agent, AgentRuntime, AgentState, CreateAgent, Page, Role, Rule, RuleAction, ToolKind, UpdateAgent,
-    },
+    api::{Agent, AgentRuntime, AgentState, CreateAgent, Page, Role, Rule, RuleAction, UpdateAgent},
     redact::redact,
+    rules,
+    work::MAX_AGENTS,
 };
 
 use super::{
@@ -18,8 +18,8 @@ use super::{
     validate,
 };
 use crate::{
-    clock, random, rules,
-    store::{Declined, Definition, MOST_AGENTS, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES},
+    clock, random,
+    store::{Declined, Definition, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES},
 };
 
 const LONGEST_NAME: usize = 100;
@@ -30,6 +30,7 @@ const LARGEST_COMMAND: usize = 8 << 10;
 /// Define an agent
 ///
 /// It needs no machine, and installs and starts nothing. Only an admin may give a rule that allows.
+/// A paired machine serves the project of its first agent, and never another.
 #[utoipa::path(post, path = "/v1/projects/{id}/agents", tag = "agents", request_body = CreateAgent,
     params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header,
         description = "For a day, repeating the request with this key gives the same agent.")),
@@ -41,27 +42,36 @@ pub async fn create_agent(
     _: Query<Nothing>,
     Body(request): Body<CreateAgent>,
 ) -> Result<(StatusCode, Json<Agent>), ApiError> {
-    let CreateAgent { name, runtime, command, rules, .. } = request;
+    let CreateAgent { name, runtime, command, rules, machine_id, .. } = request;
     let rules = rules.unwrap_or_default();
     validate::label("name", &name, LONGEST_NAME)?;
-    check_runtime(runtime, command.as_deref())?;
+    if machine_id.is_some() {
+        caller.beyond_project()?;
+    }
+    check_runtime(runtime, command.as_deref(), machine_id.is_some())?;
     check_rules(&rules)?;
     if rules.iter().any(|rule| rule.action == RuleAction::Allow) {
         caller.act_in(&id, Role::Admin).await?;
     }
-    let secrets = api.project(&id).await?.spec.credentials.secrets();
+    let spec = api.project(&id).await?.spec;
+    if spec.paired_only && machine_id.is_none() {
+        return Err(ApiError::invalid("The project has `cloud: false`, so an agent needs a `machine_id`."));
+    }
+    let secrets = spec.credentials.secrets();
     let shown = Agent {
         id: AgentId::from_bytes(random::bytes()),
         name,
         runtime,
         command: command.as_ref().map(|words| words.iter().map(|word| redact(word, &secrets)).collect()),
         rules,
+        machine_id,
         state: AgentState::Idle,
         created_by: caller.actor(),
         created_at: clock::now(),
     };
     let agent = api.store.add_agent(&id, Definition { shown, command }).await??;
     caller.made(agent.id.as_str());
+    agent.machine_id.iter().for_each(|machine| api.signals.claimed(machine));
     api.signals.happened(&id);
     Ok((StatusCode::CREATED, Json(agent)))
 }
@@ -142,7 +152,7 @@ fn agent_id(text: &str) -> Result<AgentId, Declined> {
     text.parse().map_err(|_| Declined::NoSuchAgent)
 }
 
-fn check_runtime(runtime: AgentRuntime, command: Option<&[String]>) -> Result<(), ApiError> {
+fn check_runtime(runtime: AgentRuntime, command: Option<&[String]>, paired: bool) -> Result<(), ApiError> {
     match (runtime, command) {
         (AgentRuntime::Unknown, _) => {
             Err(ApiError::invalid("`runtime` must be one of shell, acp, claude_code, codex, gemini."))
@@ -150,7 +160,10 @@ fn check_runtime(runtime: AgentRuntime, command: Option<&[String]>) -> Result<()
         (AgentRuntime::Shell, Some(_)) => {
             Err(ApiError::invalid("A `shell` agent takes no `command`: each prompt is one."))
         }
-        (AgentRuntime::Acp, None) => {
+        (_, Some(_)) if paired => Err(ApiError::invalid(
+            "An agent on a paired machine takes no `command`: the machine's own configuration gives it.",
+        )),
+        (AgentRuntime::Acp, None) if !paired => {
             Err(ApiError::invalid("An `acp` agent needs a `command` that speaks the Agent Client Protocol."))
         }
         (_, Some(words)) if words.iter().map(|word| word.len() + 1).sum::<usize>() > LARGEST_COMMAND => {
@@ -169,25 +182,12 @@ fn check_rules(rules: &[Rule]) -> Result<(), ApiError> {
         )));
     }
     for (index, rule) in rules.iter().enumerate() {
-        let wrong =
-            |field: &str, why: &str| Err(ApiError::invalid(format!("`rules[{index}].{field}` {why}.")));
-        if rule.action == RuleAction::Unknown {
-            return wrong("action", "must be one of allow, ask, deny");
+        for (field, text) in [("path", &rule.path), ("command", &rule.command)] {
+            let check = |text| validate::label(&format!("rules[{index}].{field}"), text, LONGEST_CONDITION);
+            text.as_deref().map(check).transpose()?;
         }
-        if rule.kind == Some(ToolKind::Unknown) {
-            return wrong("kind", "must be one of read, edit, delete, move, search, execute, fetch, other");
-        }
-        if let Some(path) = &rule.path {
-            validate::label(&format!("rules[{index}].path"), path, LONGEST_CONDITION)?;
-            if let Some(fault) = rules::path_fault(path) {
-                return wrong("path", &format!("is not a glob that can match: {fault}"));
-            }
-        }
-        if let Some(command) = &rule.command {
-            validate::label(&format!("rules[{index}].command"), command, LONGEST_CONDITION)?;
-            if !rules::is_plain(command) {
-                return wrong("command", "must be plain words, such as `git status`, with no shell syntax");
-            }
+        if let Some((field, why)) = rules::fault(rule) {
+            return Err(ApiError::invalid(format!("`rules[{index}].{field}` {why}.")));
         }
     }
     Ok(())
@@ -213,7 +213,7 @@ impl From<Declined> for ApiError {
             Declined::TooManyAgents => Self::new(
                 StatusCode::CONFLICT,
                 "too_many_agents",
-                format!("A project may have {MOST_AGENTS} agents. Delete one first."),
+                format!("A project may have {MAX_AGENTS} agents. Delete one first."),
             ),
             Declined::NotRunning => Self::new(
                 StatusCode::CONFLICT,
@@ -235,6 +235,27 @@ impl From<Declined> for ApiError {
                     MOST_REQUEST_BYTES >> 20
                 ),
                 600,
+            ),
+            Declined::NoSuchMachine => Self::new(
+                StatusCode::NOT_FOUND,
+                "machine_not_found",
+                "The project's owner has no such paired machine. GET /v1/machines?kind=paired lists them.",
+            ),
+            Declined::MachineOfAnother => Self::new(
+                StatusCode::CONFLICT,
+                "machine_in_use",
+                "The machine serves another project. Pair that computer again, with `berthd pair --profile NAME`.",
+            ),
+            Declined::MachineNotApproved => Self::new(
+                StatusCode::CONFLICT,
+                "machine_not_approved",
+                "The agent's machine awaits approval. Its owner confirms it in the web app, or with POST \
+                 /v1/machines/ID/approve.",
+            ),
+            Declined::MachineRevoked => Self::new(
+                StatusCode::CONFLICT,
+                "machine_revoked",
+                "The machine was revoked or deleted. Pair its computer again, and make a new agent there.",
             ),
             Declined::KeyReused => Self::new(
                 StatusCode::UNPROCESSABLE_ENTITY,

@@ -3,14 +3,14 @@
 use axum::{Json, extract::State, http::StatusCode};
 use berth_protocol::{
     ApprovalId, RequestId,
-    api::{Approval, ApprovalState, Decide, Decision, Page},
+    api::{Approval, ApprovalState, Approver, Decide, Decision, Page},
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
     Shared,
-    access::{Caller, Managing, Viewing},
+    access::{Caller, Managing, Scope, Viewing, forbidden},
     extract::{Body, Nothing, Part, Query},
     paging::{self, Listed},
     problem::ApiError,
@@ -62,7 +62,8 @@ pub async fn get_approval(
 
 /// Allow or deny what an agent asks for
 ///
-/// The first decision stands. The same one again changes nothing, and the other is a 409.
+/// The first decision stands. The same one again changes nothing, and the other is a 409. Its `needs` says
+/// who may allow it.
 #[utoipa::path(post, path = "/v1/projects/{id}/approvals/{approval}", tag = "agents", request_body = Decide,
     params(("id" = String, Path), ("approval" = String, Path)),
     responses((status = 200, description = "The approval.", body = Approval)))]
@@ -80,8 +81,11 @@ pub async fn decide_approval(
     };
     // The audit log's target then ends in the decision.
     caller.made(word);
-    let approval =
-        api.store.decide(&id, &approval_id(&approval)?, wanted, caller.actor(), clock::now()).await?;
+    let approval = approval_id(&approval)?;
+    if wanted == ApprovalState::Allowed {
+        check_approver(&api.store.approval(&id, &approval).await?.ok_or_else(no_such_approval)?, &caller)?;
+    }
+    let approval = api.store.decide(&id, &approval, wanted, caller.actor(), clock::now()).await?;
     let approval = approval.ok_or_else(no_such_approval)?;
     api.signals.happened(&id);
     let (code, detail) = match approval.state {
@@ -95,6 +99,22 @@ pub async fn decide_approval(
         _ => ("approval_withdrawn", "Its request has ended, so there is nothing left to decide."),
     };
     Err(ApiError::new(StatusCode::CONFLICT, code, detail))
+}
+
+fn check_approver(approval: &Approval, caller: &Caller) -> Result<(), ApiError> {
+    match approval.permission.needs {
+        Approver::Admin => Ok(()),
+        Approver::Owner if matches!(caller.scope(), Scope::Project(_)) => {
+            Err(forbidden("Only the paired machine's owner may allow this. Use the owner's key or token."))
+        }
+        Approver::Owner => Ok(()),
+        _ if approval.state != ApprovalState::Pending => Ok(()),
+        _ => {
+            let detail =
+                "The paired machine takes this only from its own keyboard. Run `berthd approvals` there.";
+            Err(ApiError::new(StatusCode::CONFLICT, "approve_at_machine", detail))
+        }
+    }
 }
 
 fn approval_id(text: &str) -> Result<ApprovalId, ApiError> {

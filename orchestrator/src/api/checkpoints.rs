@@ -51,7 +51,9 @@ pub async fn list_checkpoints(
     Query(listing): Query<Listing>,
 ) -> Result<Json<Page<CheckpointEntry>>, ApiError> {
     let limit = validate::within("limit", listing.limit.unwrap_or(20), 1..=100)? as usize;
-    api.project(&id).await?;
+    if api.project(&id).await?.spec.paired_only {
+        return Ok(Json(Page { items: Vec::new(), next_cursor: None }));
+    }
     // In a task of its own, so that hanging up does not cost the project its cache.
     let listing = tokio::spawn(async move { api.pusher.checkpoints(&id, listing.cursor, limit).await });
     listing.await.map_err(anyhow::Error::from)?.map(Json).map_err(ApiError::of_pusher)

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     clock, crash,
     credentials::Credentials,
-    project::{DEFAULT_OWNER, Project, Spec},
+    project::{Project, Spec},
     random,
     store::Remembered,
 };
@@ -46,7 +46,7 @@ pub async fn create_project(
     headers: HeaderMap,
     Body(request): Body<CreateProject>,
 ) -> Answer {
-    let owner = owner(&caller, &request).await?;
+    let owner = caller.owner_for(request.owner.clone()).await?;
     let deadline = waiting.deadline()?;
     let key = idempotency_key(&headers)?;
     // In a task of its own, because hanging up cancels nothing.
@@ -54,20 +54,6 @@ pub async fn create_project(
     let (id, status) = creation.await.map_err(anyhow::Error::from)??;
     caller.made(id.as_str());
     api.answer(&id, status, deadline, wait::opened).await
-}
-
-/// Whose the project is to be.
-async fn owner(caller: &Caller, request: &CreateProject) -> Result<String, ApiError> {
-    caller.beyond_project()?;
-    let owner = match (request.owner.clone(), caller.scope()) {
-        (Some(owner), _) | (None, Scope::Owner(owner)) => owner,
-        (None, Scope::All) => DEFAULT_OWNER.to_owned(),
-        (None, _) => {
-            return Err(ApiError::invalid("An application must give `owner`, the id of one of its owners."));
-        }
-    };
-    caller.act_for(&owner).await?;
-    Ok(owner)
 }
 
 async fn create_once(
@@ -111,9 +97,11 @@ async fn create(
             api.open(&existing.id).await?;
             return Ok((existing.id, StatusCode::OK));
         }
-        fresh.saves.account = api.forges.destination(owner, None).await??;
-        api.check_offer(request.image.as_deref(), request.size.as_deref())?;
-        api.allow_opening().await?;
+        if !fresh.spec.paired_only {
+            fresh.saves.account = api.forges.destination(owner, None).await??;
+            api.check_offer(request.image.as_deref(), request.size.as_deref())?;
+            api.allow_opening().await?;
+        }
         if let Some(source) = &fresh.spec.source {
             // The operator's credential reaches every owner's repositories. Refusing before the forge
             // is asked also keeps secret which of them exist.
@@ -141,6 +129,7 @@ fn spec(request: &CreateProject) -> Result<Spec, ApiError> {
     let request = request.clone();
     let spec = Spec {
         name: request.name.unwrap_or(request.canvas_id),
+        paired_only: request.cloud == Some(false),
         image: request.image,
         size: request.size,
         env: request.env.unwrap_or_default(),
@@ -163,6 +152,7 @@ fn agree(api: &Api, request: &CreateProject, project: &Project) -> Result<(), Ap
     let (idle_timeout, max_lifetime) = (project.idle_timeout(&api.limits), project.max_lifetime(&api.limits));
     let fields = [
         ("`name`", differs(&request.name, &project.spec.name)),
+        ("`cloud`", differs(&request.cloud, &!project.spec.paired_only)),
         ("`image`", differs(&request.image, &project.spec.image_name())),
         ("`size`", differs(&request.size, &project.spec.size_name())),
         ("`env`", differs(&request.env, &project.spec.env)),

@@ -47,7 +47,7 @@ pub struct Guard {
     pub(super) stamp: Stamp,
     /// Stands for the operator key. Only the operator tokens that have it count.
     pub(super) mark: String,
-    settings: AccessSettings,
+    pub(super) settings: AccessSettings,
     rates: Option<Rates>,
     /// By hash. A key or a ticket that has ended never counts again, so the store is asked about it only once.
     ended: Mutex<HashMap<[u8; 32], Ended>>,
@@ -150,6 +150,7 @@ pub async fn tidy(api: Arc<Api>) {
         let round = async {
             api.store.forget_tokens_expired_before(ago(A_DAY)).await?;
             api.store.forget_tickets_expired_before(clock::now()).await?;
+            api.store.forget_pairings_expired_before(clock::now()).await?;
             api.store.forget_replies_before(ago(A_DAY)).await?;
             api.store.forget_audit_before(retention.map_or(Timestamp::MIN, ago)).await
         };

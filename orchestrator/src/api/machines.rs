@@ -1,6 +1,6 @@
-//! The catalogue, and the operator's view of machines and power to revoke them.
+//! The catalogue, and reading and revoking machines.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -11,14 +11,14 @@ use berth_protocol::{
     MachineId, ProjectId,
     api::{self, Force, MachineDetails, MachineKind, MachineLogs, Page, RevokeMachine},
 };
-use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
     Api, Shared,
-    access::{Caller, Operator, parameter},
+    access::{Caller, Operator, Scope, forbidden, parameter},
     extract::{Body, Nothing, Query},
+    paging::{self, Listed},
     problem::ApiError,
     validate,
 };
@@ -27,7 +27,7 @@ use crate::{
     gateway::Contact,
     project::Project,
     runtime::RuntimeError,
-    store::{Change, MachineChange, MachineFilter, MachineRecord, MachineState},
+    store::{Change, MachineChange, MachineFilter, MachineRecord, MachineState, PairedFilter, PairedMachine},
 };
 
 /// How long a revocation waits for the reconciler to retire the machine.
@@ -37,6 +37,7 @@ const RETIRE_WAIT: Duration = Duration::from_secs(10);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct MachineListing {
+    kind: Option<MachineKind>,
     /// By default, all but `destroyed`.
     state: Option<api::MachineState>,
     /// Every machine that this project has had.
@@ -55,25 +56,33 @@ pub async fn get_catalogue(State(api): Shared, _: Caller, _: Query<Nothing>) -> 
 }
 
 /// List machines, oldest first
+///
+/// The operator sees all. Whoever acts for an owner sees that owner's paired machines.
 #[utoipa::path(get, path = "/v1/machines", tag = "machines", params(MachineListing),
     responses((status = 200, description = "A page of machines.", body = Page<MachineDetails>)))]
 pub async fn list_machines(
     State(api): Shared,
-    _: Operator,
+    caller: Caller,
     Query(listing): Query<MachineListing>,
-) -> Result<Json<Page<MachineDetails>>, ApiError> {
-    let limit = validate::within("limit", listing.limit.unwrap_or(100), 1..=500)? as usize;
-    let filter = MachineFilter {
-        state: listing.state.map(read_state).transpose()?,
-        project: listing.project,
-        after: listing.cursor.as_deref().map(read_cursor).transpose()?,
-    };
-    let mut machines = api.store.machines(&filter, limit as u32 + 1).await?;
-    let more = machines.len() > limit;
-    machines.truncate(limit);
-    let last = machines.last().filter(|_| more);
-    let next_cursor = last.map(|machine| format!("{}.{}", machine.created_at.as_millisecond(), machine.id));
-    Ok(Json(Page { items: machines.into_iter().map(|machine| api.details(machine)).collect(), next_cursor }))
+) -> Listed<MachineDetails> {
+    caller.beyond_project()?;
+    let MachineListing { kind, state, project, cursor, limit } = listing;
+    if kind == Some(MachineKind::Unknown) {
+        return Err(ApiError::invalid("`kind` must be one of cloud, paired."));
+    }
+    let (slice, cloud_state) = (paging::slice(cursor, limit)?, state.map(read_state).transpose()?);
+    let mut machines = Vec::new();
+    if caller.scope() == Scope::All && kind != Some(MachineKind::Paired) && cloud_state != Some(None) {
+        let filter = MachineFilter { state: cloud_state.flatten(), project: project.clone() };
+        machines.extend(api.store.machines(&filter, &slice).await?.into_iter().map(|it| api.details(it)));
+    }
+    if kind != Some(MachineKind::Cloud) {
+        let filter = PairedFilter { whose: caller.whose(), state, project };
+        let paired = api.store.paired_machines(&filter, &slice).await?;
+        machines.extend(paired.into_iter().map(|it| api.paired_details(it)));
+    }
+    machines.sort_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
+    Ok(paging::page(machines, &slice, |machine| (machine.created_at, machine.id.as_str())))
 }
 
 /// Read a machine
@@ -81,11 +90,13 @@ pub async fn list_machines(
     responses((status = 200, description = "The machine.", body = MachineDetails)))]
 pub async fn get_machine(
     State(api): Shared,
-    _: Operator,
-    Named(id): Named,
+    found: Found,
     _: Query<Nothing>,
 ) -> Result<Json<MachineDetails>, ApiError> {
-    Ok(Json(api.details(api.store.machine(&id).await?.ok_or_else(no_such_machine)?)))
+    Ok(Json(match found {
+        Found::Paired(machine) => api.paired_details(*machine),
+        Found::Cloud(id) => api.details(api.store.machine(&id).await?.ok_or_else(no_such_machine)?),
+    }))
 }
 
 /// Read the end of a machine's log
@@ -96,9 +107,13 @@ pub async fn get_machine(
 pub async fn get_machine_logs(
     State(api): Shared,
     _: Operator,
-    Named(id): Named,
+    found: Found,
     _: Query<Nothing>,
 ) -> Result<Json<MachineLogs>, ApiError> {
+    let Found::Cloud(id) = found else {
+        let detail = "A paired machine's log stays on it. Run `berthd logs` there.";
+        return Err(ApiError::new(StatusCode::CONFLICT, "machine_is_paired", detail));
+    };
     let machine = api.store.machine(&id).await?.ok_or_else(no_such_machine)?;
     match api.reconciler.logs(&machine).await {
         Ok(text) => Ok(Json(MachineLogs { text })),
@@ -111,14 +126,14 @@ pub async fn get_machine_logs(
 
 /// Revoke a machine
 ///
-/// Its key stops counting, and it is destroyed. If a project has it, the answer is 409 without the
-/// force `discard`; with it, the project goes on from its last checkpoint, as after a lost machine.
+/// Its key stops counting. A paired machine's requests are cancelled and its daemon exits. A cloud machine
+/// is destroyed. If a project has that, the answer is 409 without the force `discard`; with it, the project
+/// goes on from its last checkpoint, as after a lost machine.
 #[utoipa::path(post, path = "/v1/machines/{machine}/revoke", tag = "machines", params(("machine" = MachineId, Path)),
     request_body = Option<RevokeMachine>, responses((status = 200, description = "The machine.", body = MachineDetails)))]
 pub async fn revoke_machine(
     State(api): Shared,
-    _: Operator,
-    Named(id): Named,
+    found: Found,
     caller: Caller,
     _: Query<Nothing>,
     Body(revoke): Body<RevokeMachine>,
@@ -128,6 +143,13 @@ pub async fn revoke_machine(
             "`force` must be `discard`. To save the work first, close the project.",
         ));
     }
+    let id = match found {
+        Found::Cloud(id) => id,
+        Found::Paired(machine) => {
+            api.revoke_paired(&machine.id).await?;
+            return api.show_paired(&machine.id).await;
+        }
+    };
     // Before the look at it, so that one which is claimed in between is seen to be a project's.
     if api.store.revoke_blank(&id, clock::now()).await? {
         api.links.forget(&id);
@@ -202,22 +224,42 @@ impl Api {
             started_at: machine.started_at,
             destroyed_at: machine.destroyed_at,
             revoked_at: machine.revoked_at,
+            paired: None,
         }
     }
 }
 
-/// The machine that the path names.
-pub struct Named(MachineId);
+/// The machine that the path names: a paired one of an owner that the caller acts for, or else, for the
+/// operator, what may be a cloud machine.
+pub enum Found {
+    Paired(Box<PairedMachine>),
+    Cloud(MachineId),
+}
 
-impl<S: Sync> FromRequestParts<S> for Named {
+impl FromRequestParts<Arc<Api>> for Found {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        parameter(parts, "machine").await.and_then(|id| id.parse().ok()).map(Self).ok_or_else(no_such_machine)
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
+        let caller = Caller::from_request_parts(parts, api).await?;
+        caller.beyond_project()?;
+        let id =
+            parameter(parts, "machine").await.and_then(|id| id.parse().ok()).ok_or_else(no_such_machine)?;
+        match api.store.paired_machine(&id).await? {
+            Some(machine) if caller.knows(&machine.whose) => {
+                caller.concerns(machine.whose.clone());
+                Ok(Self::Paired(machine.into()))
+            }
+            Some(_) => Err(no_such_machine()),
+            None if caller.scope() == Scope::All => Ok(Self::Cloud(id)),
+            None if api.store.machine(&id).await?.is_some() => {
+                Err(forbidden("Only the operator may do this."))
+            }
+            None => Err(no_such_machine()),
+        }
     }
 }
 
-fn no_such_machine() -> ApiError {
+pub(super) fn no_such_machine() -> ApiError {
     ApiError::new(
         StatusCode::NOT_FOUND,
         "machine_not_found",
@@ -225,19 +267,18 @@ fn no_such_machine() -> ApiError {
     )
 }
 
-fn read_state(state: api::MachineState) -> Result<MachineState, ApiError> {
-    match state {
-        api::MachineState::Blank => Ok(MachineState::Blank),
-        api::MachineState::Claimed => Ok(MachineState::Live),
-        api::MachineState::Retired => Ok(MachineState::Retired),
-        api::MachineState::Destroyed => Ok(MachineState::Destroyed),
-        _ => Err(ApiError::invalid("`state` must be one of blank, claimed, retired, destroyed.")),
-    }
-}
-
-fn read_cursor(text: &str) -> Result<(Timestamp, MachineId), ApiError> {
-    let cursor = text.split_once('.').and_then(|(time, id)| {
-        Some((Timestamp::from_millisecond(time.parse().ok()?).ok()?, id.parse().ok()?))
-    });
-    cursor.ok_or_else(|| ApiError::invalid("`cursor` must be the `next_cursor` of an earlier page."))
+/// `None` for a state of paired machines.
+fn read_state(state: api::MachineState) -> Result<Option<MachineState>, ApiError> {
+    use api::MachineState::{Approved, AwaitingApproval, Blank, Claimed, Destroyed, Retired, Revoked};
+    Ok(Some(match state {
+        Blank => MachineState::Blank,
+        Claimed => MachineState::Live,
+        Retired => MachineState::Retired,
+        Destroyed => MachineState::Destroyed,
+        AwaitingApproval | Approved | Revoked => return Ok(None),
+        _ => {
+            let states = "blank, claimed, retired, destroyed, awaiting_approval, approved, revoked";
+            return Err(ApiError::invalid(format!("`state` must be one of {states}.")));
+        }
+    }))
 }

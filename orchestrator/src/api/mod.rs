@@ -26,6 +26,8 @@ mod overview;
 mod owner_credentials;
 mod owners;
 mod paging;
+mod paired;
+mod pairings;
 mod pause;
 mod previews;
 mod problem;
@@ -39,6 +41,7 @@ mod stream;
 mod terminals;
 mod timeline;
 mod tokens;
+mod tunnel;
 mod validate;
 mod view;
 mod wait;
@@ -71,6 +74,9 @@ use crate::{config::Limits, gateway::Links, pusher::Pusher, signals::Signals, st
 pub struct Api {
     pub store: Store,
     pub links: Arc<Links>,
+    pub gateway: Arc<crate::gateway::Gateway>,
+    /// Without a slash at the end.
+    pub public_url: String,
     pub pusher: Arc<Pusher>,
     pub forges: Arc<crate::forge::Forges>,
     pub reconciler: Arc<crate::reconciler::Reconciler>,
@@ -163,7 +169,10 @@ fn guarded_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(artifacts::get_artifact, artifacts::delete_artifact))
         .routes(routes!(machines::get_catalogue))
         .routes(routes!(machines::list_machines))
-        .routes(routes!(machines::get_machine))
+        .routes(routes!(machines::get_machine, paired::delete_machine))
+        .routes(routes!(paired::approve_machine))
+        .routes(routes!(pairings::create_pairing, pairings::list_pairings))
+        .routes(routes!(pairings::get_pairing, pairings::delete_pairing))
         .routes(routes!(machines::get_machine_logs))
         .routes(routes!(machines::revoke_machine))
         .routes(routes!(overview::get_overview))
@@ -211,6 +220,7 @@ fn open_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(tokens::get_public_keys))
         .routes(routes!(signin::redeem_ticket))
         .routes(routes!(forge::forge_callback))
+        .routes(routes!(tunnel::open_tunnel))
 }
 
 /// Logs the route rather than the URL, which is the caller's text.

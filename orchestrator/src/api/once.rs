@@ -1,4 +1,4 @@
-//! `Idempotency-Key`, for the requests that create applications, owners, keys, tokens, tickets and webhooks.
+//! `Idempotency-Key`, for the requests that create applications, owners, keys, tokens, tickets, pairings and webhooks.
 //!
 //! Their answers hold secrets. So each is kept encrypted with the caller's own key, and only whoever
 //! made the request can have it repeated.
@@ -33,6 +33,7 @@ pub async fn run(store: &Store, key: &str, request: Request, next: Next) -> Resu
                     | "keys"
                     | "tokens"
                     | "tickets"
+                    | "pairings"
                     | "previews"
                     | "terminals"
                     | "webhooks"

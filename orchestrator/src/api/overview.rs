@@ -100,6 +100,9 @@ pub async fn get_resources(
     _: Query<Nothing>,
 ) -> Result<Json<Resources>, ApiError> {
     let project = api.project(&id).await?;
+    if project.spec.paired_only {
+        return Err(ApiError::no_cloud_machine());
+    }
     let Some(machine) = project.machine else {
         let detail =
             format!("The project is {} and has no machine. Ask when it is running.", project.lifecycle.state);

@@ -59,6 +59,12 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "project_not_found", detail)
     }
 
+    pub fn no_cloud_machine() -> Self {
+        let detail = "The project has `cloud: false`, and so no cloud machine and no repository. It takes only \
+                      agents with the `machine_id` of a paired machine, and requests to them.";
+        Self::new(StatusCode::CONFLICT, "project_not_running", detail)
+    }
+
     pub fn machine_unreachable(detail: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "machine_unreachable", detail)
     }

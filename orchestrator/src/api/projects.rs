@@ -228,6 +228,9 @@ pub async fn move_project(
     _: Body<Nothing>,
 ) -> Result<Json<api::Project>, ApiError> {
     let (pusher, project) = (api.pusher.clone(), api.project(&id).await?);
+    if project.spec.paired_only {
+        return Err(ApiError::no_cloud_machine());
+    }
     // In a task of its own, because hanging up cancels nothing.
     let moving = tokio::spawn(async move { pusher.relocate(&project.id).await });
     moving.await.map_err(anyhow::Error::from)?.map_err(ApiError::of_pusher)?;
@@ -241,8 +244,8 @@ impl Api {
 
     pub(super) async fn open(&self, id: &ProjectId) -> Result<(), ApiError> {
         if let Err(refusal) = self.allow_opening().await {
-            let Project { machine, lifecycle, .. } = self.project(id).await?;
-            if machine.is_none() && lifecycle.open(clock::now()) != lifecycle {
+            let Project { machine, lifecycle, spec, .. } = self.project(id).await?;
+            if machine.is_none() && !spec.paired_only && lifecycle.open(clock::now()) != lifecycle {
                 return Err(refusal);
             }
         }

@@ -10,6 +10,7 @@ use berth_protocol::{
     AgentId, MachineId, ProjectId, RequestId,
     api::{Actor, Agent, AgentRequest, AgentRuntime, Attachment, CreateRequest, Page, RequestState},
     redact::redact,
+    work::{MAX_ATTACHED_BYTES, MAX_ATTACHMENTS},
 };
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -32,8 +33,6 @@ use crate::{
 };
 
 const LARGEST_PROMPT: usize = 100 << 10;
-const MOST_ATTACHMENTS: usize = 16;
-const MOST_ATTACHED_BYTES: usize = 8 << 20;
 const LONGEST_ATTACHMENT_NAME: usize = 255;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 6 * 3600;
 const LONGEST_TIMEOUT_SECONDS: u64 = 24 * 3600;
@@ -160,8 +159,14 @@ impl Api {
         validate::within("timeout_seconds", timeout_seconds, 1..=LONGEST_TIMEOUT_SECONDS)?;
         let (names, attachments) = decode(attachments.unwrap_or_default())?;
         let agent = self.store.agent(id, &agent_id).await?.ok_or(Declined::NoSuchAgent)?;
-        let (project, machine) = self.await_able_machine(id).await?;
-        self.check_installed(&agent, &machine)?;
+        // A paired machine may be asleep, and says for itself what it will not run.
+        let project = if agent.machine_id.is_some() {
+            self.project(id).await?
+        } else {
+            let (project, machine) = self.await_able_machine(id).await?;
+            self.check_installed(&agent, &machine)?;
+            project
+        };
         let secrets = project.spec.credentials.secrets();
         let shown = AgentRequest {
             id: RequestId::from_bytes(random::bytes()),
@@ -261,10 +266,10 @@ fn check_prompt(prompt: &str) -> Result<(), ApiError> {
 
 /// Their names and their contents.
 fn decode(attachments: Vec<Attachment>) -> Result<(Vec<String>, Vec<Vec<u8>>), ApiError> {
-    if attachments.len() > MOST_ATTACHMENTS {
+    if attachments.len() > MAX_ATTACHMENTS {
         let count = attachments.len();
         return Err(ApiError::too_large(format!(
-            "`attachments` has {count} items, and may have {MOST_ATTACHMENTS}."
+            "`attachments` has {count} items, and may have {MAX_ATTACHMENTS}."
         )));
     }
     let (mut names, mut contents) = (Vec::new(), Vec::new());
@@ -281,9 +286,9 @@ fn decode(attachments: Vec<Attachment>) -> Result<(Vec<String>, Vec<Vec<u8>>), A
         names.push(name);
     }
     match contents.iter().map(Vec::len).sum::<usize>() {
-        ..=MOST_ATTACHED_BYTES => Ok((names, contents)),
+        ..=MAX_ATTACHED_BYTES => Ok((names, contents)),
         size => Err(ApiError::too_large(format!(
-            "`attachments` have {size} bytes, and may have {MOST_ATTACHED_BYTES}. PUT a larger file in the workspace."
+            "`attachments` have {size} bytes, and may have {MAX_ATTACHED_BYTES}. PUT a larger file in the workspace."
         ))),
     }
 }

@@ -1,5 +1,5 @@
 //! The text of a key or a token: a prefix, and in hexadecimal its rate's bucket, 192 random bits and a stamp.
-//! A project token has the JWT that the arbiter reads after its prefix. A ticket has no bucket.
+//! A project token has the JWT that the arbiter reads after its prefix. Only those have a bucket.
 //!
 //! The stamp lets a replica turn away what it never issued, and the bucket what comes too fast,
 //! both without the store.
@@ -16,7 +16,26 @@ const BUCKET_BYTES: usize = 8;
 const RANDOM_BYTES: usize = 24;
 const STAMP_BYTES: usize = 8;
 const MARK_BYTES: usize = 8;
-const TICKET_PREFIX: &str = "berth_tk_";
+
+/// What is stamped like a key, and opens no route as one.
+#[derive(Clone, Copy)]
+pub enum Pass {
+    Ticket,
+    PairingCode,
+    MachineKey,
+}
+
+impl Pass {
+    const ALL: [Self; 3] = [Self::Ticket, Self::PairingCode, Self::MachineKey];
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::Ticket => "berth_tk_",
+            Self::PairingCode => "berth_pc_",
+            Self::MachineKey => "berth_mk_",
+        }
+    }
+}
 
 pub struct Stamp(Hmac<Sha256>);
 
@@ -44,8 +63,8 @@ impl Stamp {
         self.stamped(format!("{}{extra}{bucket}{}", prefix(kind), random::hex::<RANDOM_BYTES>()))
     }
 
-    pub fn issue_ticket(&self) -> String {
-        self.stamped(format!("{TICKET_PREFIX}{}", random::hex::<RANDOM_BYTES>()))
+    pub fn issue_pass(&self, pass: Pass) -> String {
+        self.stamped(format!("{}{}", pass.prefix(), random::hex::<RANDOM_BYTES>()))
     }
 
     /// Tells one operator key from another, without being either.
@@ -56,7 +75,8 @@ impl Stamp {
 
     /// `None` unless this installation issued it, as a key or a token.
     pub fn check(&self, text: &str) -> Option<Bucket> {
-        let body = self.body(text).filter(|body| !body.starts_with(TICKET_PREFIX))?;
+        let body =
+            self.body(text).filter(|body| Pass::ALL.iter().all(|pass| !body.starts_with(pass.prefix())))?;
         let (_, digits) = body.rsplit_once('_')?;
         let bucket = u64::from_str_radix(digits.get(..2 * BUCKET_BYTES)?, 16).ok()?;
         Some(match body {
@@ -66,8 +86,8 @@ impl Stamp {
         })
     }
 
-    pub fn is_ticket(&self, text: &str) -> bool {
-        text.starts_with(TICKET_PREFIX) && self.body(text).is_some()
+    pub fn is_pass(&self, pass: Pass, text: &str) -> bool {
+        text.starts_with(pass.prefix()) && self.body(text).is_some()
     }
 
     fn stamped(&self, body: String) -> String {
@@ -120,7 +140,9 @@ mod tests {
         let signed = Signer::new(&[1; 32]).unwrap().sign(&claims) + "_";
         let project = ProjectId::from_bytes([1; 10]);
         for key in [
-            stamp.issue_ticket(),
+            stamp.issue_pass(Pass::Ticket),
+            stamp.issue_pass(Pass::PairingCode),
+            stamp.issue_pass(Pass::MachineKey),
             stamp.issue(&Grant::OperatorToken { mark: stamp.mark("key") }),
             stamp.issue(&Grant::ApplicationKey { application: owner() }),
             stamp.issue(&Grant::OwnerKey { owner: owner() }),
@@ -130,7 +152,11 @@ mod tests {
                 &signed,
             ),
         ] {
-            assert_ne!(stamp.check(&key).is_some(), stamp.is_ticket(&key), "{key}");
+            assert_ne!(
+                stamp.check(&key).is_some(),
+                Pass::ALL.iter().any(|pass| stamp.is_pass(*pass, &key)),
+                "{key}"
+            );
             assert!(Secrets::new("other".into()).are_in(key.as_bytes()), "{key}");
             assert_eq!(redact(&key, &[]), MASK);
         }

@@ -19,7 +19,7 @@ use super::{
     keys::{Created, Once},
     problem::ApiError,
     records::Auditing,
-    secret,
+    secret::{self, Pass},
     tokens::LONGEST_PROJECT_TTL,
     validate,
 };
@@ -71,7 +71,7 @@ pub async fn create_ticket(
         );
         return Err(ApiError::new(StatusCode::CONFLICT, "too_many_tickets", detail));
     }
-    let (ticket, expires_at) = (api.guard.stamp.issue_ticket(), clock::after(now, ttl).min(end));
+    let (ticket, expires_at) = (api.guard.stamp.issue_pass(Pass::Ticket), clock::after(now, ttl).min(end));
     let envelope = Envelope::new(PURPOSE, &ticket);
     let sealed = envelope.seal(&[], guard::presented(&headers)?.as_bytes()).context("cannot seal a token")?;
     if !api.store.add_ticket(&envelope.id, id, sealed, expires_at).await? {
@@ -97,7 +97,7 @@ pub async fn redeem_ticket(
     };
     let envelope = Envelope::new(PURPOSE, &ticket);
     // Anyone may call, so the store hears of no ticket that was never issued, and of a spent one only once.
-    if !api.guard.stamp.is_ticket(&ticket) || api.guard.has_ended(&envelope.id).is_some() {
+    if !api.guard.stamp.is_pass(Pass::Ticket, &ticket) || api.guard.has_ended(&envelope.id).is_some() {
         return Err(spent());
     }
     let sealed = api.store.take_ticket(&envelope.id, clock::now()).await?;

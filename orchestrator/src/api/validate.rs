@@ -26,6 +26,20 @@ pub fn canvas_id(canvas_id: &str) -> Result<(), ApiError> {
 }
 
 pub fn spec(spec: &Spec) -> Result<(), ApiError> {
+    let for_the_cloud = [
+        ("`image`", spec.image.is_some()),
+        ("`size`", spec.size.is_some()),
+        ("`env`", !spec.env.is_empty()),
+        ("`setup`", !spec.setup.is_empty()),
+        ("`keep`", !spec.keep.is_empty()),
+        ("`repository`", spec.source.is_some()),
+        ("credential", spec.credentials.names().next().is_some()),
+    ];
+    if let Some((what, _)) = for_the_cloud.iter().find(|(_, given)| spec.paired_only && *given) {
+        return Err(ApiError::invalid(format!(
+            "A project with `cloud: false` takes no {what}. A paired machine has its own configuration."
+        )));
+    }
     label("name", &spec.name, LONGEST_NAME)?;
     env(&spec.own_environment())?;
     keep(&spec.keep)?;

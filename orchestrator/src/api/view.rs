@@ -12,7 +12,7 @@ impl Api {
         let Project { lifecycle, saves, .. } = project;
         let limits = &self.limits;
         let contact = project.machine.as_ref().map(|machine| self.links.contact(&machine.id));
-        let busy_at = contact.as_ref().is_some_and(Contact::busy).then(clock::now);
+        let busy_at = (project.paired_busy || contact.as_ref().is_some_and(Contact::busy)).then(clock::now);
         let idle_at = project.idle_at(limits, busy_at);
         let deadlines = [idle_at, project.expires_at(limits), project.overdue_at(limits)];
         let status = match contact {
@@ -26,6 +26,7 @@ impl Api {
             canvas_id: project.canvas_id.clone(),
             name: project.spec.name.clone(),
             owner: project.owner.clone(),
+            cloud: !project.spec.paired_only,
             image: project.spec.image_name(),
             size: project.spec.size_name(),
             state: lifecycle.state,

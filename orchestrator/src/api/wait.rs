@@ -94,6 +94,7 @@ impl Api {
             Some(_) => Err(ApiError::machine_unreachable(
                 "The machine is out of touch. Try again when `machine.connected` is true.",
             )),
+            None if project.spec.paired_only => Err(ApiError::no_cloud_machine()),
             None => {
                 let detail = match project.lifecycle.state {
                     ProjectState::Starting => {

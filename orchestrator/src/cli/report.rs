@@ -37,6 +37,10 @@ pub fn project(project: &Project) -> Vec<String> {
         lines.push(row("machine", format_args!("{} ({}), {link}", machine.id, machine.image)));
     }
     lines.extend(project.closes_at.map(|at| row("closes", relative(at))));
+    if !project.cloud {
+        lines.push(row("cloud", "none: its work stays on its paired machines"));
+        return lines;
+    }
     lines.extend(project.repository.as_ref().map(|repository| row("repository", &repository.url)));
     let saved = &project.saved;
     lines.push(row("checkpoint", dated(saved.checkpoint.as_ref(), saved.checkpoint_at)));
@@ -178,6 +182,7 @@ fn receipt(receipt: &Receipt, project: &Project) -> Vec<String> {
                 lines.extend(SET_ASIDE.map(|line| row("", line)));
             }
         }
+        _ if !project.cloud => {}
         _ if owes_a_push(project) => {
             lines.push(row(
                 "commit",

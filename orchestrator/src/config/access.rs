@@ -13,6 +13,8 @@ const LARGEST: u32 = 1_000_000;
 pub struct AccessSettings {
     /// Empty turns CORS off. `*` stands alone.
     pub cors_origins: Vec<HeaderValue>,
+    /// Whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<ipnet::IpNet>,
     /// The quota of an owner that has none of its own.
     pub max_machines: Option<u32>,
     /// Requests a second, for one owner on this replica.
@@ -25,6 +27,7 @@ impl Sources {
     pub(super) fn access(&self) -> anyhow::Result<AccessSettings> {
         Ok(AccessSettings {
             cors_origins: self.get(table::CORS_ORIGINS, berth_service::cors::origins)?.unwrap_or_default(),
+            trusted_proxies: self.get(table::TRUSTED_PROXIES, super::events::ranges)?.unwrap_or_default(),
             max_machines: self.get(table::MAX_MACHINES, |text| count(text, 0))?.flatten(),
             rate_limit: self
                 .get(table::RATE_LIMIT, |text| count(text, 1))?

@@ -32,7 +32,7 @@ impl Sources {
     }
 }
 
-fn ranges(text: &str) -> Result<Vec<IpNet>, String> {
+pub(super) fn ranges(text: &str) -> Result<Vec<IpNet>, String> {
     let range = |word: &str| {
         word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
             format!("{word:?} is not an address or a range; write a list like 10.1.0.0/16,fd00::/8,10.2.0.7")

@@ -97,7 +97,7 @@ settings! {
     FORGE_CLIENT_ID: "forge_client_id", Plain("ID"), Server, None, "A GitHub App's Client ID, for its web flow";
     FORGE_CLIENT_SECRET: "forge_client_secret", Secret, Server, None, "that App's client secret";
     PUBLIC_URL: "public_url", Plain("URL"), Server, None,
-        "The API as browsers reach it [default: where it listens]";
+        "The API as browsers and paired machines reach it [default: where it listens]";
     PREVIEW_URL: "preview_url", Plain("URL"), Server, None,
         "Where previews are, such as https://*.previews.example.net [default: http://*.localhost:PORT]";
     PUSH_INTERVAL: "push_interval", Plain("DURATION"), Server, Some("30s"), "How often new work is pushed";
@@ -115,6 +115,8 @@ settings! {
         "The most that one project may have waiting to be pushed";
     CORS_ORIGINS: "cors_origins", Plain("ORIGINS"), Server, None,
         "The origins whose pages may call the API, between commas, or *";
+    TRUSTED_PROXIES: "trusted_proxies", Plain("RANGES"), Server, None,
+        "The proxies whose X-Forwarded-For gives a paired machine's address, between commas";
     MAX_MACHINES: "max_machines", Plain("NUMBER"), Server, Some("20"),
         "How many projects an owner without a quota of its own may have open, or unlimited";
     RATE_LIMIT: "rate_limit", Plain("NUMBER"), Server, Some("100"),

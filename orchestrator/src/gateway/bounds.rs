@@ -33,7 +33,7 @@ pub fn bound(entry: &mut Entry) {
         Entry::Ended(Ending::Failed { fault, .. } | Ending::Cancelled { fault }) => {
             *fault = reason(fault.clone())
         }
-        Entry::Ended(Ending::Completed { .. }) | Entry::Unknown => {}
+        Entry::Ended(Ending::Completed { .. }) | Entry::Decided { .. } | Entry::Unknown => {}
     }
 }
 

@@ -10,6 +10,7 @@ mod door;
 mod git;
 mod links;
 mod pace;
+mod paired;
 mod reservations;
 mod resources;
 mod saving;
@@ -18,11 +19,16 @@ mod work;
 use std::{io, sync::Arc};
 
 use abilities::*;
-use berth_protocol::{MachineId, ProjectId, api::Fault, tunnel::Omissions};
+use berth_protocol::{
+    MachineId, ProjectId,
+    api::{Fault, MachineKind},
+    tunnel::Omissions,
+};
 use berth_tunnel::{Incoming, Knock, Tunnel};
 pub use door::{listen_tcp, listen_unix};
 pub use links::{Contact, Links};
 use pace::Pace;
+pub use paired::{bounded_host, ended};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{arbiter::Arbiter, pusher::Pusher, signals::Signals, store::Store};
@@ -41,6 +47,7 @@ struct Caller {
     gateway: Arc<Gateway>,
     project: ProjectId,
     machine: MachineId,
+    kind: MachineKind,
     pace: Arc<Pace>,
 }
 
@@ -87,7 +94,13 @@ impl Gateway {
             project = self.await_claim(&machine, &mut incoming).await;
         }
         let Some(project) = project else { return };
-        let caller = Arc::new(Caller { gateway: self.clone(), project, machine, pace: link.pace() });
+        let caller = Arc::new(Caller {
+            gateway: self.clone(),
+            project,
+            machine,
+            kind: MachineKind::Cloud,
+            pace: link.pace(),
+        });
         tracing::info!(project = %caller.project, machine = %caller.machine, "machine connected");
         let outcome = tokio::select! {
             outcome = caller.control(&tunnel, opened, &link) => outcome,

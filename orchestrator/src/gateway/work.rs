@@ -19,7 +19,7 @@ const STALL_LIMIT: Duration = Duration::from_secs(60);
 const STEADY: Duration = Duration::from_secs(60);
 
 impl Caller {
-    /// A stream that breaks is opened again and leaves the tunnel alone, so that saving goes on.
+    /// [`Self::keep_working`], once a cloud machine is ready for it.
     pub(super) async fn work(&self, tunnel: &Tunnel, pace: &Pace) -> Infallible {
         let mut watch = self.gateway.signals.watch(&self.project);
         while self
@@ -32,6 +32,11 @@ impl Caller {
             watch.signalled().await;
         }
         drop(watch);
+        self.keep_working(tunnel, pace).await
+    }
+
+    /// A stream that breaks is opened again and leaves the tunnel alone, so that saving goes on.
+    pub(super) async fn keep_working(&self, tunnel: &Tunnel, pace: &Pace) -> Infallible {
         let mut failing_since = None;
         loop {
             let began = clock::now();
@@ -60,13 +65,15 @@ impl Caller {
         let mut watch = signals.watch(&self.project);
         let (mut told, mut started) = (None::<(Vec<_>, Vec<Underway>)>, HashSet::new());
         loop {
-            let roster = store.roster(&self.project, &self.machine).await?;
+            let roster = store.roster(&self.project, &self.machine, self.kind).await?;
             if roster.deadline.is_some_and(|deadline| deadline <= clock::now()) {
                 store.end_overdue(&self.project, clock::now()).await?;
                 signals.happened(&self.project);
                 continue;
             }
-            if roster.startable && store.dispatch(&self.project, &self.machine, clock::now()).await? {
+            if roster.startable
+                && store.dispatch(&self.project, &self.machine, self.kind, clock::now()).await?
+            {
                 signals.happened(&self.project);
                 continue;
             }

@@ -12,7 +12,8 @@ pub fn due_at(project: &Project, hurry: bool, interval: Duration) -> Option<Time
     let saves = &project.saves;
     let open = !matches!(project.lifecycle.state, ProjectState::Closed | ProjectState::Failed);
     let final_push = project.undelivered();
-    let at_once = hurry || final_push.is_some() || (open && saves.repository.is_none());
+    let lacks_repository = open && saves.repository.is_none() && !project.spec.paired_only;
+    let at_once = hurry || final_push.is_some() || lacks_repository;
     if !at_once && !saves.unpushed() {
         return None;
     }

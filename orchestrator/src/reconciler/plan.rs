@@ -90,7 +90,7 @@ fn open(situation: Situation) -> Step {
         let cause = Fault::new("max_lifetime", "The project was open for its maximum lifetime.");
         return Step::Record(closing_for(lifecycle, cause, now));
     }
-    let busy = situation.machine.is_some_and(|machine| machine.contact.busy());
+    let busy = project.paired_busy || situation.machine.is_some_and(|machine| machine.contact.busy());
     // While no orchestrator ran, nobody could be seen to be active.
     let idle_at = project
         .idle_at(limits, busy.then_some(now))
@@ -100,6 +100,10 @@ fn open(situation: Situation) -> Step {
         return Step::RecordIfIdle(closing_for(lifecycle, cause, now));
     }
     let step = match situation.machine {
+        None if project.spec.paired_only && lifecycle.state == ProjectState::Starting => {
+            Step::Record(lifecycle.entering(ProjectState::Running, None, now))
+        }
+        None if project.spec.paired_only => Step::Wait(None),
         None => launch(situation),
         Some(machine) if warm_and_dead(situation, machine) => start_cold(situation),
         Some(machine) if machine.lost() => replace(situation),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::{Row, any::AnyRow};
 
 use super::{
-    MachineState, Store,
+    MachineState, Slice, Store,
     row::{Columns, present},
 };
 use crate::runtime::Description;
@@ -46,7 +46,6 @@ pub struct MachineRecord {
 pub struct MachineFilter {
     pub state: Option<MachineState>,
     pub project: Option<ProjectId>,
-    pub after: Option<(Timestamp, MachineId)>,
 }
 
 impl Store {
@@ -56,7 +55,11 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn machines(&self, filter: &MachineFilter, limit: u32) -> anyhow::Result<Vec<MachineRecord>> {
+    pub async fn machines(
+        &self,
+        filter: &MachineFilter,
+        slice: &Slice,
+    ) -> anyhow::Result<Vec<MachineRecord>> {
         let select = select_machines!(
             "WHERE ($1 IS NULL OR state = $1) AND ($2 IS NULL OR project_id = $2)
                AND ($1 IS NOT NULL OR $2 IS NOT NULL OR state IN ('blank', 'live', 'retired'))
@@ -64,9 +67,9 @@ impl Store {
         )
         .bind(filter.state.map(|state| state_name(state).to_owned()))
         .bind(filter.project.as_ref().map(ProjectId::to_string))
-        .bind(filter.after.as_ref().map_or(i64::MIN, |(time, _)| time.as_millisecond()))
-        .bind(filter.after.as_ref().map_or("", |(_, id)| id.as_str()))
-        .bind(i64::from(limit));
+        .bind(slice.after().0)
+        .bind(slice.after().1)
+        .bind(slice.rows());
         select.fetch_all(&self.pool).await?.iter().map(read_machine).collect()
     }
 

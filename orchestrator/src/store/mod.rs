@@ -17,6 +17,8 @@ mod leases;
 mod machines;
 mod outbox;
 mod owners;
+mod paired;
+mod pairings;
 mod pool;
 mod previews;
 mod projects;
@@ -46,6 +48,8 @@ pub use leases::AgentLease;
 pub use machines::MachineState;
 pub use outbox::{Adoption, CHUNK_BYTES, Entry, Offer};
 pub use owners::{OverQuota, Whose};
+pub use paired::{PairedFilter, PairedMachine, Presence};
+pub use pairings::{MOST_PAIRED, MOST_PAIRINGS, PairingRecord, Redemption};
 pub use pool::{Blank, Pause};
 pub use previews::PreviewRecord;
 pub use projects::{Change, Cursor, Filter, MachineChange};
@@ -59,8 +63,8 @@ pub use tallies::Tally;
 pub use timeline::{Start, Stretch, Unreadable};
 pub use webhooks::{Endpoint, Fate, Holder, MOST_WEBHOOKS, Message};
 pub use work::{
-    Declined, Definition, MOST_AGENTS, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES, NewRequest, ProjectGone,
-    Reported, RequestFilter, Task,
+    Declined, Definition, MOST_OPEN_REQUESTS, MOST_REQUEST_BYTES, NewRequest, ProjectGone, Reported,
+    RequestFilter, Task,
 };
 
 use crate::{config::Database, random};
@@ -80,6 +84,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("leases", include_str!("../../../migrations/0011_leases.sql")),
     ("tickets", include_str!("../../../migrations/0012_tickets.sql")),
     ("overview", include_str!("../../../migrations/0013_overview.sql")),
+    ("paired", include_str!("../../../migrations/0014_paired.sql")),
 ];
 const DATABASE_SETTING: &str = "BERTH_DATABASE_URL";
 

@@ -25,6 +25,8 @@ macro_rules! whole_projects {
                     m.id AS machine_id, m.replica, m.place, m.image, m.size, m.digest, m.claimed_at, m.started_at,
                     (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired'
                         AND (r.place IS NULL OR r.place IN (SELECT id FROM replicas))) AS retiring,
+                    (SELECT count(*) FROM requests q WHERE q.project_id = p.id AND q.ended_at IS NULL
+                        AND q.machine_id = q.paired_id) AS paired_requests,
                     s.account, s.repository, s.omissions, s.trouble, s.delivery, s.refusals, s.relocations,
                     f.moves AS f_moves, h.moves AS h_moves, c.variables AS inherited,
                     f.tip AS f_tip, f.tip_at AS f_tip_at, f.tip_upload AS f_tip_upload,
@@ -317,6 +319,7 @@ impl Store {
             lifecycle: present(row.json("lifecycle"))?,
             machine,
             retiring: row.try_get::<i64, _>("retiring")? > 0,
+            paired_busy: row.try_get::<i64, _>("paired_requests")? > 0,
             saves: Saves {
                 account: row.try_get("account")?,
                 repository: row.json("repository")?,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use utoipa::ToSchema;
 
 use super::{Actor, Fault};
-use crate::{AgentId, ApprovalId, ArtifactId, RequestId};
+use crate::{AgentId, ApprovalId, ArtifactId, MachineId, RequestId};
 
 /// What runs an agent's requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -55,6 +55,9 @@ pub struct Agent {
     pub runtime: AgentRuntime,
     pub command: Option<Vec<String>>,
     pub rules: Vec<Rule>,
+    /// The paired machine that it works on. Null for the project's cloud machine.
+    #[serde(default)]
+    pub machine_id: Option<MachineId>,
     pub state: AgentState,
     pub created_by: Actor,
     #[schema(value_type = String, format = DateTime)]
@@ -88,11 +91,15 @@ pub struct CreateAgent {
     /// At most 100. Only an admin may give one that allows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Vec<Rule>>,
+    /// A paired machine of the project's owner, whose own configuration then gives the `command`. A
+    /// project token may not give it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_id: Option<MachineId>,
 }
 
 impl CreateAgent {
     pub fn new(name: impl Into<String>, runtime: AgentRuntime) -> Self {
-        Self { name: name.into(), runtime, command: None, rules: None }
+        Self { name: name.into(), runtime, command: None, rules: None, machine_id: None }
     }
 }
 
@@ -259,6 +266,41 @@ pub struct Permission {
     /// The command or the list of paths was too long to show whole, so no condition of a rule allows it.
     #[serde(default)]
     pub truncated: bool,
+    #[serde(default)]
+    pub about: Subject,
+    #[serde(default)]
+    pub needs: Approver,
+}
+
+/// What a permission is for. Only a paired machine asks for anything but a tool.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Subject {
+    #[default]
+    Tool,
+    /// To begin the request at all.
+    Request,
+    /// To run a command outside the agent's confinement, with all of the owner's rights: `berthd ask`.
+    Crossing,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Who may allow a permission. Any admin may deny it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Approver {
+    /// An admin of the project, or a rule.
+    #[default]
+    Admin,
+    /// The paired machine's owner, and no project token.
+    Owner,
+    /// The owner, with `berthd allow` on the paired machine.
+    OwnerAtMachine,
+    #[serde(other)]
+    Unknown,
 }
 
 /// A permission request that a rule or an admin answers.

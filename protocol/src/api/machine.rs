@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Fault, Force};
+use super::{Fault, Force, PairedDetails};
 use crate::{MachineId, ProjectId};
 
 /// The names that a project's `image` and `size` may have. Each list begins with `default`.
@@ -32,7 +32,7 @@ pub struct CatalogueSize {
     pub disk_bytes: u64,
 }
 
-/// A machine as the operator sees it.
+/// A machine as the operator sees it, or a paired one as its owner does too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct MachineDetails {
     pub id: MachineId,
@@ -40,12 +40,12 @@ pub struct MachineDetails {
     pub state: MachineState,
     /// Its daemon's tunnel is up.
     pub connected: bool,
-    /// Null for one that never left the pool.
+    /// Null for one that never left the pool, and for a paired one that has had no agent.
     pub project: Option<ProjectId>,
     pub owner: Option<String>,
-    /// The image's reference, or `host` on the embedded runtime.
+    /// The image's reference, or `host` on the embedded runtime and for a paired machine.
     pub image: String,
-    /// The name of its size in the catalogue.
+    /// The name of its size in the catalogue, or `host` for a paired machine.
     pub size: String,
     /// The image that it really ran, once the cluster has said.
     pub digest: Option<String>,
@@ -63,16 +63,19 @@ pub struct MachineDetails {
     pub started_at: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub destroyed_at: Option<Timestamp>,
-    /// When the operator revoked it. If a project had it, that took the force `discard`.
+    /// When it was revoked. For a project's cloud machine, that took the force `discard`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub revoked_at: Option<Timestamp>,
+    /// Null for a cloud machine.
+    #[serde(default)]
+    pub paired: Option<PairedDetails>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RevokeMachine {
-    /// `discard`, which a machine that a project has needs: what it has not checkpointed is lost.
+    /// `discard`, which a project's cloud machine needs: what it has not checkpointed is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force: Option<Force>,
 }
@@ -83,6 +86,8 @@ pub struct RevokeMachine {
 pub enum MachineKind {
     /// Made by Berth's runtime.
     Cloud,
+    /// An owner's own computer.
+    Paired,
     /// A kind of a later release. No server sends this word.
     #[serde(other)]
     Unknown,
@@ -99,6 +104,12 @@ pub enum MachineState {
     /// Its key is revoked, and it is being destroyed.
     Retired,
     Destroyed,
+    /// Paired, and given nothing until its owner confirms it.
+    AwaitingApproval,
+    /// Paired and confirmed.
+    Approved,
+    /// Paired once. Its key no longer counts.
+    Revoked,
     /// A state of a later release. No server sends this word.
     #[serde(other)]
     Unknown,

@@ -14,6 +14,7 @@ mod file;
 mod forge;
 mod machine;
 mod overview;
+mod pairing;
 mod preview;
 mod problem;
 mod project;
@@ -28,9 +29,9 @@ pub use access::{
     Ticket, Token, UpdateOwner,
 };
 pub use agent::{
-    Agent, AgentRequest, AgentRuntime, AgentState, Approval, ApprovalState, Artifact, Attachment,
+    Agent, AgentRequest, AgentRuntime, AgentState, Approval, ApprovalState, Approver, Artifact, Attachment,
     CreateAgent, CreateRequest, Decide, Decision, DetectedRuntime, Permission, RequestState, Rule,
-    RuleAction, ToolKind, UpdateAgent,
+    RuleAction, Subject, ToolKind, UpdateAgent,
 };
 pub use checkpoint::{Change, ChangedPath, Checkpoint, CheckpointEntry};
 pub use credential::{Credential, PutCredential};
@@ -50,6 +51,7 @@ pub use overview::{
     ForgeHealth, ForgeRate, HistoryBucket, MachineCounts, OperatorForgeKind, Order, Overview, PoolCounts,
     ProjectAtRisk, ProjectCounts, Resources, Risk,
 };
+pub use pairing::{CreatePairing, Host, PairedDetails, Pairing};
 pub use preview::{CreatePreview, Port, Preview};
 pub use problem::{Fault, Problem};
 pub use project::{

@@ -17,6 +17,10 @@ pub struct Project {
     pub name: String,
     /// The owner's id.
     pub owner: String,
+    /// False if it does without a cloud machine and a repository, and has only agents on paired machines.
+    #[serde(default = "yes")]
+    #[schema(required)]
+    pub cloud: bool,
     /// The name of its next machine's image in the catalogue.
     pub image: String,
     /// The name of its next machine's size in the catalogue.
@@ -40,6 +44,10 @@ pub struct Project {
     pub saved: Saved,
     /// Present from the moment that a close can no longer be cancelled until the next open.
     pub receipt: Option<Receipt>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
@@ -244,6 +252,9 @@ pub struct CreateProject {
     /// 1 to 500 characters in any script; the canvas id by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// With false it never has a cloud machine or a repository, and takes none of the next six fields.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<bool>,
     /// A name from `GET /v1/catalogue`; `default` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,

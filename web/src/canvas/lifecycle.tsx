@@ -36,7 +36,7 @@ export function Lifecycle(): VNode | null {
   return (
     <section class="panel stack lifecycle" aria-label={title}>
       <h2>{title}</h2>
-      {state === "starting" && (
+      {state === "starting" && project.cloud && (
         <Steps
           steps={{
             "Create the repository": !!repository,
@@ -45,7 +45,7 @@ export function Lifecycle(): VNode | null {
           }}
         />
       )}
-      {state === "closing" && (
+      {state === "closing" && project.cloud && (
         <Steps steps={{ "Stop all programs, then save and push": !!receipt, "Destroy the machine": false }} />
       )}
       {reason && (
@@ -109,7 +109,9 @@ export function CloseDialog({ force, onClose }: { force?: boolean; onClose: () =
       <p>
         {force
           ? "The machine is destroyed without waiting for the forge. Berth keeps what is checkpointed, and pushes it when it can."
-          : "Agents, terminals and servers stop for everyone. The work is pushed, and only then is the machine destroyed. You can reopen it later."}
+          : !project.cloud
+            ? "Its agents stop. Their files stay on the computers that have them. You can reopen it later."
+            : "Agents, terminals and servers stop for everyone. The work is pushed, and only then is the machine destroyed. You can reopen it later."}
       </p>
       {force && (
         <Field label="What to give up">

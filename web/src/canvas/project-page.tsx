@@ -71,7 +71,10 @@ function Open({
       <main class="desk stack">
         <Lifecycle />
         <ErrorNote error={timeline.error} retry={timeline.restart} />
-        <Board cards={cardsFor(visitor)} storageKey={`berth.layout.${id}.${member ? "member" : "viewer"}`} />
+        <Board
+          cards={cardsFor(visitor, project.cloud)}
+          storageKey={`berth.layout.${id}.${member ? "member" : "viewer"}`}
+        />
       </main>
     </CurrentWorkspace.Provider>
   );

@@ -7,6 +7,7 @@ import { navigate, useAction, useLoad, usePages, useTitle } from "../shared/hook
 import { SavedTimes } from "../shared/project";
 import { useSession } from "../shared/session";
 import { Brand, Empty, ErrorNote, Field, Loaded, State, submitting, textOf } from "../shared/ui";
+import { Computers } from "./computers";
 import { Drafts } from "./drafts";
 import { randomId } from "./pieces";
 
@@ -71,6 +72,7 @@ export function Projects(): VNode {
           </Loaded>
           {projects.more && <button onClick={projects.more}>Show more</button>}
         </section>
+        <Computers />
       </main>
     </>
   );
@@ -81,6 +83,7 @@ function Launch(): VNode {
   const catalogue = useLoad((signal) => ok(berth.api.GET("/v1/catalogue", { signal })), [berth]).data;
   // The same for each try, so that a launch whose answer was lost is not made twice.
   const [suffix] = useState(() => randomId(3));
+  const [cloud, setCloud] = useState(true);
   const launch = useAction(async (form: FormData) => {
     const name = textOf(form, "name");
     // The repository is named after it.
@@ -92,6 +95,7 @@ function Launch(): VNode {
         .slice(0, 40) ?? "project";
     const body = {
       name,
+      cloud,
       canvas_id: `${slug}-${suffix}`,
       image: textOf(form, "image") || undefined,
       size: textOf(form, "size") || undefined,
@@ -104,14 +108,22 @@ function Launch(): VNode {
         <Field label="Name a new project">
           <input name="name" required pattern=".*\S.*" maxLength={500} autocomplete="off" />
         </Field>
-        <Choice label="Image" name="image" offers={catalogue?.images} />
-        <Choice label="Size" name="size" offers={catalogue?.sizes} />
+        <Choice label="Image" name="image" offers={cloud ? catalogue?.images : []} />
+        <Choice label="Size" name="size" offers={cloud ? catalogue?.sizes : []} />
         <button class="primary" aria-busy={launch.busy}>
           Launch
         </button>
       </div>
       <ErrorNote error={launch.error} />
-      <small class="muted">It gets a machine of its own, and a private repository that keeps its work.</small>
+      <label class="row">
+        <input type="checkbox" onChange={(event) => setCloud(!event.currentTarget.checked)} /> Only on my own
+        computers
+      </label>
+      <small class="muted">
+        {cloud
+          ? "It gets a machine of its own, and a private repository that keeps its work."
+          : "It gets no machine and no repository. Its agents work on the computers that you pair."}
+      </small>
     </form>
   );
 }

@@ -10,6 +10,8 @@ import type { Timeline } from "./timeline/follow";
 export interface Visitor {
   /** Has a project token, so that the API and the arbiter know the same person. */
   berth: Berth;
+  /** Has the owner's own token, which is what a paired machine takes for the owner. Absent for a guest. */
+  owner: Berth | undefined;
   /** As a reservation's holder. */
   subject: string;
   member: boolean;
@@ -42,12 +44,24 @@ export function useVisitor(id: string): Visitor {
   const { berth, me, apiUrl } = useSession();
   return useMemo(() => {
     if (me.project)
-      return { berth, subject: me.actor.id, member: me.role !== "viewer", admin: me.role === "admin" };
+      return {
+        berth,
+        owner: undefined,
+        subject: me.actor.id,
+        member: me.role !== "viewer",
+        admin: me.role === "admin",
+      };
     const name = me.owner === "default" ? "Owner" : me.actor.name;
     const body = { subject: `owner:${me.owner}`, name, role: "admin" } as const;
     const token = async (): Promise<string> =>
       (await ok(berth.api.POST("/v1/projects/{id}/tokens", { params: { path: { id } }, body }))).token ?? "";
-    return { berth: new Berth({ url: apiUrl, token }), subject: body.subject, member: true, admin: true };
+    return {
+      berth: new Berth({ url: apiUrl, token }),
+      owner: berth,
+      subject: body.subject,
+      member: true,
+      admin: true,
+    };
   }, [berth, me, apiUrl, id]);
 }
 

@@ -1,7 +1,9 @@
-// All machines by state, and revoking one.
+// All machines by state, and approving or revoking one.
 
 import { ok, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
+import { words } from "../shared/format";
+import { PairedActions } from "../shared/paired";
 import { useProject } from "../shared/project";
 import { useSession } from "../shared/session";
 import { Ago, Badge, Empty, FormDialog, Loaded, State } from "../shared/ui";
@@ -14,7 +16,15 @@ import { Losses } from "./project/losses";
 
 type Machine = Schemas["MachineDetails"];
 
-const STATES = ["blank", "claimed", "retired", "destroyed"] as const;
+const STATES = [
+  "blank",
+  "claimed",
+  "retired",
+  "destroyed",
+  "awaiting_approval",
+  "approved",
+  "revoked",
+] as const;
 
 export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
   const { api } = useSession().berth;
@@ -30,7 +40,7 @@ export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
     [api, state, project],
   );
   const empty = (
-    <Empty title={state ? `No ${state} machines` : "No machines"}>
+    <Empty title={state ? `No machines are ${words(state).toLowerCase()}` : "No machines"}>
       Each open project has one, and the warm pool keeps blank ones ready.
     </Empty>
   );
@@ -55,9 +65,10 @@ export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
             <Table
               items={machines}
               columns={{
-                Machine: ({ id, node, last_termination }) => (
+                Machine: ({ id, node, last_termination, paired }) => (
                   <>
                     <code>{id}</code>
+                    {paired && <small class="muted excerpt">Paired: {paired.host.name}</small>}
                     {node && <small class="muted excerpt">On {node}</small>}
                     {last_termination && <small class="muted excerpt">Last ended: {last_termination}</small>}
                   </>
@@ -78,16 +89,19 @@ export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
               actions={
                 state === "destroyed"
                   ? undefined
-                  : (machine) => (
-                      <>
-                        <Logs machine={machine.id} />
-                        {inService(machine) && (
-                          <Opens label="Revoke" about={machine.id} class="small">
-                            {(close) => <Revoke machine={machine} close={close} done={list.reload} />}
-                          </Opens>
-                        )}
-                      </>
-                    )
+                  : (machine) =>
+                      machine.paired ? (
+                        <PairedActions machine={machine} done={list.reload} />
+                      ) : (
+                        <>
+                          <Logs machine={machine.id} />
+                          {inService(machine) && (
+                            <Opens label="Revoke" about={machine.id} class="small">
+                              {(close) => <Revoke machine={machine} close={close} done={list.reload} />}
+                            </Opens>
+                          )}
+                        </>
+                      )
               }
             />
           )}
@@ -98,7 +112,7 @@ export function MachinesPage({ query }: { query: URLSearchParams }): VNode {
 }
 
 function inService({ state }: Machine): boolean {
-  return state === "blank" || state === "claimed";
+  return state === "blank" || state === "claimed" || state === "approved";
 }
 
 export function Connected({ connected }: { connected: boolean }): VNode {

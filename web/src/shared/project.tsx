@@ -35,7 +35,8 @@ export function FaultNote({ fault, tone = "warn" }: { fault: Fault; tone?: Tone 
 }
 
 /** `Saved 2 s ago, pushed 20 s ago`. It does not say why not: that is `saved.error` or `reason`. */
-export function SavedTimes({ project: { saved, receipt } }: { project: Project }): VNode {
+export function SavedTimes({ project: { cloud, saved, receipt } }: { project: Project }): VNode {
+  if (!cloud) return <>Its work stays on its owner's computers</>;
   if (!saved.checkpoint_at) return <>Nothing to save yet</>;
   const pushed = receipt?.pushed_at ?? saved.pushed_at;
   return (
@@ -53,7 +54,8 @@ export function SavedTimes({ project: { saved, receipt } }: { project: Project }
 }
 
 /** A browser does not open a `file:` link, so a local repository's address is copied instead. */
-export function RepositoryLink({ project: { repository } }: { project: Project }): VNode {
+export function RepositoryLink({ project: { cloud, repository } }: { project: Project }): VNode | null {
+  if (!cloud) return null;
   if (!repository) return <span class="muted">No repository yet</span>;
   if (!isWebAddress(repository.url))
     return <CopyButton text={repository.clone_url}>Copy clone URL</CopyButton>;
@@ -102,8 +104,9 @@ export function LeftOutList({
 }
 
 /** Nothing, if the project has none. */
-export function Receipt({ project: { receipt, repository } }: { project: Project }): VNode | null {
+export function Receipt({ project: { cloud, receipt, repository } }: { project: Project }): VNode | null {
   if (!receipt) return null;
+  if (!cloud) return <p>It has no repository. Its files are on its owner's computers, as they were left.</p>;
   const branch =
     receipt.branch && receipt.branch !== repository?.branch ? `--branch ${quoted(receipt.branch)} ` : "";
   return (

@@ -30,6 +30,7 @@ const TONES: Record<string, Tone> = {
   completed: "good",
   allowed: "good",
   claimed: "good",
+  approved: "good",
   starting: "busy",
   closing: "busy",
   working: "busy",

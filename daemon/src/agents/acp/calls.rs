@@ -12,7 +12,6 @@ use agent_client_protocol::v1::schema::{
 };
 use berth_protocol::{
     api::{AgentRuntime, CommandRun, Diff, Permission, ToolCall, ToolKind, ToolState},
-    machine::WORKSPACE,
     work::{Entry, MAX_ENTRIES, MAX_PATHS},
 };
 use jiff::Timestamp;
@@ -24,7 +23,7 @@ use super::{
     paths, presets, summary,
     tail::Tail,
 };
-use crate::{agents::turn::Turn, witness::Witness};
+use crate::agents::{Reserver, Turn};
 
 const MAX_OPEN_CALLS: usize = 128;
 pub const MAX_ID_BYTES: usize = 512;
@@ -36,7 +35,7 @@ const KEPT_BYTES: usize = 64 << 10;
 
 pub struct Calls<'a> {
     turn: &'a Turn,
-    witness: &'a Witness,
+    reserver: Option<&'a dyn Reserver>,
     pub knowledge: Knowledge,
     /// With nothing for one that has ended.
     calls: HashMap<ToolCallId, Option<Box<Call>>>,
@@ -46,6 +45,9 @@ pub struct Calls<'a> {
 
 #[derive(Default)]
 struct Call {
+    workspace: PathBuf,
+    /// Its files can be reserved, and so it has a footprint.
+    reserves: bool,
     kind: ToolKind,
     title: String,
     command: Option<String>,
@@ -71,8 +73,8 @@ struct Call {
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(turn: &'a Turn, witness: &'a Witness) -> Self {
-        Self { turn, witness, knowledge: Knowledge::default(), calls: HashMap::new(), open: 0, numbered: 0 }
+    pub fn new(turn: &'a Turn, reserver: Option<&'a dyn Reserver>) -> Self {
+        Self { turn, reserver, knowledge: Knowledge::default(), calls: HashMap::new(), open: 0, numbered: 0 }
     }
 
     /// Gives the files of an edit that the agent makes without asking.
@@ -109,7 +111,7 @@ impl<'a> Calls<'a> {
     /// What the agent asks for, from all that it has said of the call, and its files if it is an edit.
     pub fn permission(&mut self, update: ToolCallUpdate) -> Result<(Permission, Option<Footprint>), Trouble> {
         let id = update.tool_call_id.clone();
-        let mut call = self.take(&id)?.unwrap_or_default();
+        let mut call = self.take(&id)?.unwrap_or_else(|| self.blank());
         call.learn(update, self.turn.job().runtime);
         (call.denied, call.asked) = (false, true);
         self.record(&mut call, ToolState::Running);
@@ -117,9 +119,10 @@ impl<'a> Calls<'a> {
         let permission = Permission {
             kind: call.kind,
             title: call.summary(),
-            paths: call.files.iter().map(|file| shown(file)).collect(),
+            paths: call.files.iter().map(|file| call.shown(file)).collect(),
             truncated: call.cut || command != call.command,
             command,
+            ..Permission::default()
         };
         let edit = call.is_edit().then(|| call.footprint.clone());
         self.put_back(id, call);
@@ -156,9 +159,14 @@ impl<'a> Calls<'a> {
             format!("gave a tool call an id of more than {MAX_ID_BYTES} bytes")
         } else {
             self.calls.insert(id.clone(), None);
-            return Ok(Some(Box::new(Call { since: Timestamp::now(), ..Call::default() })));
+            return Ok(Some(self.blank()));
         };
         Err(Trouble::Nonsense(excess))
+    }
+
+    fn blank(&self) -> Box<Call> {
+        let (workspace, reserves) = (self.turn.domain().workspace().to_owned(), self.reserver.is_some());
+        Box::new(Call { workspace, reserves, since: Timestamp::now(), ..Call::default() })
     }
 
     fn put_back(&mut self, id: ToolCallId, call: Box<Call>) {
@@ -169,7 +177,7 @@ impl<'a> Calls<'a> {
     fn record(&mut self, call: &mut Call, state: ToolState) {
         let number = call.recorded.as_ref().map_or(self.numbered + 1, |recorded| recorded.call);
         self.numbered = self.numbered.max(number);
-        let paths = call.files.iter().take(MAX_PATHS).map(|file| shown(file)).collect();
+        let paths = call.files.iter().take(MAX_PATHS).map(|file| call.shown(file)).collect();
         let now = ToolCall { call: number, kind: call.kind, title: call.summary(), paths, state };
         if call.recorded.as_ref() != Some(&now) {
             self.turn.record(Entry::ToolCall(now.clone()));
@@ -182,14 +190,14 @@ impl<'a> Calls<'a> {
         if state == ToolState::Completed {
             if call.is_edit() {
                 self.knowledge.wrote(&call.footprint);
-                if !call.asked {
-                    self.witness.admitted(&self.turn.job().agent, call.footprint.paths(), call.since);
+                if let Some(reserver) = self.reserver.filter(|_| !call.asked) {
+                    reserver.edited(&self.turn.job().agent, call.footprint.paths(), call.since);
                 }
             } else if call.reads {
                 self.knowledge.read(&call.footprint);
             }
             for &(ref file, added, removed) in &call.edits {
-                self.turn.record(Entry::Diff(Diff { path: shown(file), added, removed }));
+                self.turn.record(Entry::Diff(Diff { path: call.shown(file), added, removed }));
                 self.turn.made(file);
             }
         }
@@ -228,8 +236,7 @@ impl Call {
             self.command = Some(kept(&command).to_owned());
         }
         for location in fields.locations.unwrap_or_default() {
-            self.footprint.add(&location.path, None);
-            self.touch(&location.path);
+            self.touch(&location.path, None);
         }
         let content = fields.content.unwrap_or_default();
         self.learn_edits(&content, runtime);
@@ -243,12 +250,15 @@ impl Call {
     }
 
     /// Notes a file of the call's, and gives where it is.
-    fn touch(&mut self, path: &Path) -> Option<PathBuf> {
+    fn touch(&mut self, path: &Path, patched: Option<bool>) -> Option<PathBuf> {
+        if self.reserves {
+            self.footprint.add(path, patched);
+        }
         if self.files.len() >= MAX_FILES || path.as_os_str().len() > MAX_PATH_BYTES {
             self.cut = true;
             return None;
         }
-        let mut places = paths::resolve(Path::new(WORKSPACE), path);
+        let mut places = paths::resolve(&self.workspace, path);
         for place in &places {
             if !self.files.contains(place) {
                 self.files.push(place.clone());
@@ -261,8 +271,8 @@ impl Call {
         let mut edits: Vec<(PathBuf, u32, u32)> = Vec::new();
         for item in content {
             let ToolCallContent::Diff(diff) = item else { continue };
-            self.footprint.add(&diff.path, Some(presets::is_hunk(runtime, diff.meta.as_ref())));
-            let Some(file) = self.touch(&diff.path) else { continue };
+            let patched = presets::is_hunk(runtime, diff.meta.as_ref());
+            let Some(file) = self.touch(&diff.path, Some(patched)) else { continue };
             let (added, removed) =
                 summary::count(diff.old_text.as_deref().unwrap_or_default(), &diff.new_text);
             match edits.iter_mut().find(|(known, ..)| *known == file) {
@@ -304,6 +314,10 @@ impl Call {
         }
     }
 
+    fn shown(&self, file: &Path) -> String {
+        paths::shown(&self.workspace, file)
+    }
+
     /// One line. An agent's own title for work on a file may quote it, as Gemini CLI's does.
     fn summary(&self) -> String {
         let verb = match self.kind {
@@ -321,7 +335,7 @@ impl Call {
         };
         match &self.files[..] {
             [] => verb.to_owned(),
-            [file] => format!("{verb} {}", shown(file)),
+            [file] => format!("{verb} {}", self.shown(file)),
             files => format!("{verb} {} files", files.len()),
         }
     }
@@ -346,8 +360,4 @@ fn exit_code(holder: &Value) -> Option<i32> {
 
 fn kept(text: &str) -> &str {
     &text[..text.floor_char_boundary(KEPT_BYTES)]
-}
-
-fn shown(file: &Path) -> String {
-    paths::shown(Path::new(WORKSPACE), file)
 }

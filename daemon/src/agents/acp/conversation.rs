@@ -14,17 +14,24 @@ use agent_client_protocol::{
         NewSessionRequest, ResumeSessionRequest, SessionId,
     },
 };
-use berth_protocol::{api::AgentRuntime, machine::WORKSPACE};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
-use super::{Trouble, peer::Peer, presets::session_meta};
-use crate::{domain::Domain, reservations::mcp, tools};
+use super::{
+    Trouble,
+    peer::Peer,
+    presets::{MCP_SERVER, session_meta},
+};
+use crate::{
+    agents::{Site, Turn},
+    domain::{Domain, own_program},
+};
 
 const MAX_ID_BYTES: u64 = 1024;
 
-/// The MCP servers that every agent is given.
-fn mcp_servers() -> Vec<McpServer> {
-    vec![McpServer::Stdio(McpServerStdio::new(mcp::SERVER, tools::program()).args(vec!["mcp".into()]))]
+/// The one with the tools for reserving, where files can be reserved.
+fn mcp_servers(site: &dyn Site) -> Vec<McpServer> {
+    let server = || McpServer::Stdio(McpServerStdio::new(MCP_SERVER, own_program()).args(vec!["mcp".into()]));
+    site.reserver().map(|_| server()).into_iter().collect()
 }
 
 /// The client's file and terminal methods are not offered: an agent does its own I/O, in its domain.
@@ -43,15 +50,17 @@ pub async fn greet(peer: &mut Peer) -> Result<AgentCapabilities, Trouble> {
 /// False if the agent offers no way to.
 pub async fn resume(
     peer: &mut Peer,
-    runtime: AgentRuntime,
+    site: &dyn Site,
+    turn: &Turn,
     offers: &AgentCapabilities,
     id: &SessionId,
 ) -> Result<bool, Trouble> {
+    let (runtime, workspace) = (turn.job().runtime, turn.domain().workspace());
     if offers.session_capabilities.resume.is_some() {
-        let request = ResumeSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers());
+        let request = ResumeSessionRequest::new(id.clone(), workspace).mcp_servers(mcp_servers(site));
         peer.call(request.meta(session_meta(runtime))).await?;
     } else if offers.load_session {
-        let request = LoadSessionRequest::new(id.clone(), WORKSPACE).mcp_servers(mcp_servers());
+        let request = LoadSessionRequest::new(id.clone(), workspace).mcp_servers(mcp_servers(site));
         peer.call(request.meta(session_meta(runtime))).await?;
     } else {
         return Ok(false);
@@ -59,8 +68,9 @@ pub async fn resume(
     Ok(true)
 }
 
-pub async fn begin(peer: &mut Peer, runtime: AgentRuntime) -> Result<SessionId, Trouble> {
-    let request = NewSessionRequest::new(WORKSPACE).mcp_servers(mcp_servers());
+pub async fn begin(peer: &mut Peer, site: &dyn Site, turn: &Turn) -> Result<SessionId, Trouble> {
+    let (runtime, workspace) = (turn.job().runtime, turn.domain().workspace());
+    let request = NewSessionRequest::new(workspace).mcp_servers(mcp_servers(site));
     Ok(peer.call(request.meta(session_meta(runtime))).await?.session_id)
 }
 

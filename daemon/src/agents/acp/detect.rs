@@ -1,4 +1,4 @@
-//! Which runtimes a machine has, for its status.
+//! Which runtimes a machine has.
 
 use std::{
     collections::BTreeMap,
@@ -6,18 +6,13 @@ use std::{
     ffi::OsString,
     fs::File,
     io::{self, Read},
-    mem,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     process::Stdio,
-    sync::Arc,
     time::Duration,
 };
 
-use berth_protocol::{
-    api::{AgentRuntime, DetectedRuntime},
-    tunnel::Phase,
-};
+use berth_protocol::api::DetectedRuntime;
 use nix::{
     libc::O_NONBLOCK,
     unistd::{AccessFlags, access},
@@ -26,45 +21,17 @@ use serde::Deserialize;
 use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::presets::PRESETS;
-use crate::{
-    domain::{Domain, Serves},
-    worker::Machine,
-};
+use crate::domain::{Domain, Serves};
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_VERSION_BYTES: usize = 64;
 const MAX_MANIFEST_BYTES: u64 = 256 << 10;
 
-/// Looks as the daemon starts, and again once the project has had its say. Nothing waits for it.
-pub async fn report(machine: Arc<Machine>) {
-    look(&machine, None).await;
-    let _ = machine.status.subscribe().wait_for(|status| status.phase == Phase::Ready).await;
-    let path =
-        machine.assignment.borrow().as_ref().and_then(|assignment| assignment.env.get("PATH").cloned());
-    look(&machine, path).await;
-}
-
-async fn look(machine: &Machine, path: Option<String>) {
-    let found = match machine.domains.of(None) {
-        Ok(domain) => runtimes(&domain, path).await,
-        Err(_) => built_in(),
-    };
-    machine.status.send_if_modified(|status| {
-        let listed = status.abilities.as_mut().map(|abilities| &mut abilities.runtimes);
-        listed.is_some_and(|listed| mem::replace(listed, found) != *listed)
-    });
-}
-
-/// Those that need no program.
-pub fn built_in() -> Vec<DetectedRuntime> {
-    [AgentRuntime::Shell, AgentRuntime::Acp].map(|runtime| DetectedRuntime { runtime, version: None }).into()
-}
-
-/// `path` is the project's own PATH, if it has one. Only a program that npm did not install is run.
-async fn runtimes(domain: &Domain, path: Option<String>) -> Vec<DetectedRuntime> {
+/// The presets on `path`, or else on the daemon's own. Only a program that npm did not install is run.
+pub async fn runtimes(domain: &Domain, path: Option<String>) -> Vec<DetectedRuntime> {
     let directories = path.clone().map(OsString::from).or_else(|| env::var_os("PATH")).unwrap_or_default();
     let env: BTreeMap<_, _> = path.map(|path| ("PATH".to_owned(), path)).into_iter().collect();
-    let mut found = built_in();
+    let mut found = Vec::new();
     for preset in &PRESETS {
         let Some(program) = find(preset.command[0], &directories) else { continue };
         let (package, installed) = (preset.package, program.clone());
@@ -77,7 +44,7 @@ async fn runtimes(domain: &Domain, path: Option<String>) -> Vec<DetectedRuntime>
     found
 }
 
-fn find(name: &str, directories: &OsString) -> Option<PathBuf> {
+pub fn find(name: &str, directories: &OsString) -> Option<PathBuf> {
     env::split_paths(directories)
         .map(|directory| directory.join(name))
         .find(|path| path.is_absolute() && path.is_file() && access(path, AccessFlags::X_OK).is_ok())
@@ -100,7 +67,7 @@ fn of_package(program: &Path, package: &str) -> Option<String> {
 
 async fn ask(domain: &Domain, program: &Path, env: &BTreeMap<String, String>) -> Option<String> {
     let argv = [program.to_str()?.to_owned(), "--version".to_owned()];
-    let mut command = domain.command(&argv, Path::new("/"), env).ok()?;
+    let mut command = domain.command(&argv, domain.home(), env).ok()?;
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut child = domain.spawn(command, Serves::NoRequest).ok()?;
     let mut said = String::new();

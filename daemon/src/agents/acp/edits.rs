@@ -15,7 +15,7 @@ use berth_protocol::{
 };
 
 use super::paths;
-use crate::{agents::turn::Turn, reservations::Arbiter};
+use crate::agents::{Site, Turn};
 
 /// Of one call's paths together.
 const MAX_FOOTPRINT_BYTES: usize = 128 << 10;
@@ -27,7 +27,7 @@ type Version = Option<(u64, i64, i64, u64)>;
 /// No file's.
 const OUTDATED: Version = Some((0, 0, 0, 0));
 
-/// All of a call's files in the workspace, however few of them are shown.
+/// All of a call's files in a cloud machine's workspace, however few of them are shown.
 #[derive(Default, Clone)]
 pub struct Footprint {
     files: BTreeMap<String, Mark>,
@@ -74,7 +74,8 @@ impl Footprint {
     }
 
     /// Reserves them for the request, and tells whether that took a wait.
-    pub async fn reserve(&self, arbiter: &Arbiter, turn: &Turn, may_wait: bool) -> Result<bool, Fault> {
+    pub async fn reserve(&self, site: &dyn Site, turn: &Turn, may_wait: bool) -> Result<bool, Fault> {
+        let Some(reserver) = site.reserver() else { return Ok(false) };
         if self.incomplete {
             let detail = "Its paths are too many or too long to be reserved. Edit fewer files at once.";
             return Err(Fault::new("too_many_paths", detail));
@@ -84,19 +85,11 @@ impl Footprint {
         for part in self.paths().chunks(MAX_PATHS) {
             let left = if may_wait { MAX_WAIT_SECONDS.saturating_sub(began.elapsed().as_secs()) } else { 0 };
             let wanted = CreateReservation::new(part).wait_seconds(left);
-            let reserving = arbiter.reserve(&job.agent, Some(&job.request), wanted, |refusal| {
+            let mut waiting = |why: &Fault| {
                 waited = true;
-                notice(
-                    turn,
-                    "edit_waiting",
-                    format!("An edit waits up to {left} s. {}", refusal.fault.detail),
-                );
-            });
-            match reserving.await {
-                Err(refusal) if refusal.is_for_lack_of_an_arbiter() => break,
-                Err(refusal) => return Err(refusal.fault),
-                Ok(_) => {}
-            }
+                notice(turn, "edit_waiting", format!("An edit waits up to {left} s. {}", why.detail));
+            };
+            reserver.reserve(job, wanted, &mut waiting).await?;
         }
         Ok(waited)
     }

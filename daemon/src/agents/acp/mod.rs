@@ -6,9 +6,9 @@ pub mod detect;
 mod edits;
 pub mod paths;
 mod peer;
-mod presets;
+pub mod presets;
 mod prompt;
-mod summary;
+pub mod summary;
 mod tail;
 mod trouble;
 
@@ -22,8 +22,7 @@ use berth_protocol::{
 use tokio::time::timeout;
 
 use self::{calls::Calls, peer::Peer, presets::Launch, trouble::Trouble};
-use super::turn::Turn;
-use crate::{domain::Domain, reservations::Arbiter, worker::Machine};
+use super::{Site, Turn};
 
 /// For each answer that comes before the prompt.
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(120);
@@ -43,12 +42,9 @@ pub struct Session {
 
 impl Session {
     /// Soon after the turn is stopped, this returns with nothing of the agent running.
-    pub async fn prompt(&mut self, machine: &Machine, domain: &Domain, turn: &Turn) -> Ending {
-        let mut calls = Calls::new(turn, &machine.witness);
-        let outcome = turn
-            .stopped()
-            .run_until_cancelled(self.converse(&machine.arbiter, domain, turn, &mut calls))
-            .await;
+    pub async fn prompt(&mut self, site: &dyn Site, turn: &Turn) -> Ending {
+        let mut calls = Calls::new(turn, site.reserver());
+        let outcome = turn.stopped().run_until_cancelled(self.converse(site, turn, &mut calls)).await;
         calls.end();
         match outcome {
             Some(Ok(ending)) => ending,
@@ -71,11 +67,11 @@ impl Session {
 
     async fn converse(
         &mut self,
-        arbiter: &Arbiter,
-        domain: &Domain,
+        site: &dyn Site,
         turn: &Turn,
         calls: &mut Calls<'_>,
     ) -> Result<Ending, Trouble> {
+        let domain = turn.domain();
         let launch = Launch::of(turn.job(), &domain.attachments());
         let usable = match &mut self.process {
             Some((running, peer)) if *running == launch => {
@@ -90,7 +86,7 @@ impl Session {
             Some(id) => (id, false),
             None => {
                 let earlier = conversation::recall(domain);
-                let (id, fresh) = self.open(domain, turn, earlier.as_ref()).await?;
+                let (id, fresh) = self.open(site, turn, earlier.as_ref()).await?;
                 if fresh && earlier.is_some() {
                     let detail =
                         "The agent could not resume its conversation, and knows of no earlier request.";
@@ -111,7 +107,7 @@ impl Session {
             conversation::remember(domain, Some(&id));
         }
         self.conversation = Some(id.clone());
-        let ending = prompt::run(peer, &id, arbiter, turn, calls).await;
+        let ending = prompt::run(peer, &id, site, turn, calls, fresh).await;
         if fresh && ending.as_ref().is_err_and(Trouble::wants_login) {
             conversation::remember(domain, None);
         }
@@ -121,10 +117,11 @@ impl Session {
     /// Starts a process, and gives its conversation and whether that is a new one.
     async fn open(
         &mut self,
-        domain: &Domain,
+        site: &dyn Site,
         turn: &Turn,
         earlier: Option<&SessionId>,
     ) -> Result<(SessionId, bool), Trouble> {
+        let domain = turn.domain();
         let (launch, patience) = (Launch::of(turn.job(), &domain.attachments()), patience(turn));
         // Gemini CLI does not start without it.
         std::fs::create_dir_all(domain.attachments()).map_err(Trouble::Unstartable)?;
@@ -135,18 +132,18 @@ impl Session {
             offers => offers?,
         };
         if let Some(id) = earlier {
-            match within(patience, conversation::resume(peer, turn.job().runtime, &offers, id)).await {
+            match within(patience, conversation::resume(peer, site, turn, &offers, id)).await {
                 Ok(true) => return Ok((id.clone(), false)),
                 Err(trouble) if trouble.wants_login() => return Err(trouble),
                 Ok(false) | Err(Trouble::Refused(_)) => {}
                 // A conversation that breaks the agent would do so on every request.
                 Err(_) => {
                     self.end().await;
-                    return Box::pin(self.open(domain, turn, None)).await;
+                    return Box::pin(self.open(site, turn, None)).await;
                 }
             }
         }
-        Ok((within(patience, conversation::begin(peer, turn.job().runtime)).await?, true))
+        Ok((within(patience, conversation::begin(peer, site, turn)).await?, true))
     }
 
     /// An agent that merely answered with an error keeps its process. One that wants a login does not,
@@ -159,7 +156,10 @@ impl Session {
         let sound =
             matches!(trouble, Trouble::Refused(_)) && !trouble.wants_login() && self.conversation.is_some();
         let stderr = if sound { String::new() } else { self.kill().await };
-        Ending::Failed { fault: trouble.fault(turn.job(), exit_code, &turn.masked(&stderr)), exit_code: None }
+        Ending::Failed {
+            fault: trouble.fault(turn.job(), exit_code, &turn.last_words(&stderr)),
+            exit_code: None,
+        }
     }
 
     /// Gives the last of its stderr.

@@ -3,10 +3,9 @@
 //! The protocol crate gives the messages. Its connection is not used, since that queues whatever an
 //! agent sends without bound: here nothing is read until the message before has been dealt with.
 
-use std::{collections::VecDeque, io, mem, path::Path, time::Duration};
+use std::{collections::VecDeque, io, mem, time::Duration};
 
 use agent_client_protocol::{Error, JsonRpcMessage, JsonRpcRequest};
-use berth_protocol::machine::WORKSPACE;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{
@@ -69,7 +68,7 @@ struct Envelope {
 impl Peer {
     pub fn start(domain: &Domain, launch: &Launch) -> io::Result<Self> {
         let (tree, stdin, stdout, stderr) =
-            Tree::start(domain, &launch.command, Path::new(WORKSPACE), &launch.env)?;
+            Tree::start(domain, &launch.command, domain.workspace(), &launch.env)?;
         let (tail, seen) = watch::channel(Tail::default());
         Ok(Self {
             tree,

@@ -6,7 +6,9 @@ use agent_client_protocol::v1::schema::{Meta, ToolCallUpdate, ToolCallUpdateFiel
 use berth_protocol::{api::AgentRuntime, work::Job};
 use serde_json::json;
 
-use crate::reservations::mcp;
+/// What `berthd mcp` is called, and its tools.
+pub const MCP_SERVER: &str = "berth";
+pub const MCP_TOOLS: [&str; 3] = ["reserve", "release", "reservations"];
 
 pub struct Preset {
     pub runtime: AgentRuntime,
@@ -19,6 +21,8 @@ pub struct Preset {
     pub credential: &'static str,
     /// What to run in a terminal to log in.
     pub login: &'static str,
+    /// Where that keeps the login, in the home.
+    pub login_files: &'static [&'static str],
 }
 
 pub const PRESETS: [Preset; 3] = [
@@ -29,6 +33,7 @@ pub const PRESETS: [Preset; 3] = [
         mode: "default",
         credential: "ANTHROPIC_API_KEY",
         login: "claude auth login",
+        login_files: &[".claude/.credentials.json"],
     },
     Preset {
         runtime: AgentRuntime::Codex,
@@ -37,6 +42,7 @@ pub const PRESETS: [Preset; 3] = [
         mode: "read-only",
         credential: "OPENAI_API_KEY",
         login: "codex login --device-auth",
+        login_files: &[".codex/auth.json"],
     },
     Preset {
         runtime: AgentRuntime::Gemini,
@@ -45,6 +51,7 @@ pub const PRESETS: [Preset; 3] = [
         mode: "default",
         credential: "GEMINI_API_KEY",
         login: "NO_BROWSER=1 gemini",
+        login_files: &[".gemini/oauth_creds.json"],
     },
 ];
 
@@ -64,7 +71,7 @@ pub fn command(job: &Job) -> Vec<String> {
 
 /// Has Claude Code use the tools for reserving without asking.
 pub fn session_meta(runtime: AgentRuntime) -> Option<Meta> {
-    let tools = mcp::TOOLS.map(|tool| format!("mcp__{}__{tool}", mcp::SERVER));
+    let tools = MCP_TOOLS.map(|tool| format!("mcp__{MCP_SERVER}__{tool}"));
     let options = json!({ "options": { "allowedTools": tools } });
     (runtime == AgentRuntime::ClaudeCode).then(|| Meta::from_iter([("claudeCode".to_owned(), options)]))
 }
@@ -73,8 +80,8 @@ pub fn session_meta(runtime: AgentRuntime) -> Option<Meta> {
 pub fn is_for_reserving(runtime: AgentRuntime, call: &ToolCallUpdate) -> bool {
     let Some(meta) = call.meta.as_ref().and_then(|meta| meta.get("gemini-cli")) else { return false };
     runtime == AgentRuntime::Gemini
-        && meta["mcp"]["server_name"] == mcp::SERVER
-        && mcp::TOOLS.iter().any(|tool| meta["mcp"]["tool_name"] == *tool)
+        && meta["mcp"]["server_name"] == MCP_SERVER
+        && MCP_TOOLS.iter().any(|tool| meta["mcp"]["tool_name"] == *tool)
 }
 
 /// Whether the call is of a tool that replaces a piece of text in the file as it is by then, if this says.

@@ -26,7 +26,7 @@ use super::{
     peer::{Incoming, Peer, read_answer},
     presets,
 };
-use crate::{agents::turn::Turn, reservations::Arbiter};
+use crate::agents::{Site, Turn};
 
 const MAX_WAITING_PERMISSIONS: usize = 32;
 /// Of edits that were not asked for and are being reserved. Further ones are not.
@@ -58,12 +58,15 @@ enum Verdict {
 pub async fn run(
     peer: &mut Peer,
     id: &SessionId,
-    arbiter: &Arbiter,
+    site: &dyn Site,
     turn: &Turn,
     calls: &mut Calls<'_>,
+    is_first: bool,
 ) -> Result<Ending, Trouble> {
     let mut blocks = vec![ContentBlock::Text(TextContent::new(&turn.job().prompt))];
     blocks.extend(turn.attachments().iter().map(|file| ContentBlock::ResourceLink(link(file))));
+    blocks
+        .extend(turn.briefing().filter(|_| is_first).map(|text| ContentBlock::Text(TextContent::new(text))));
     let request = PromptRequest::new(id.clone(), blocks);
     peer.request(&request);
 
@@ -106,7 +109,7 @@ pub async fn run(
                     _ => None,
                 };
                 if let Some(files) = unasked.filter(|_| claims.len() < MAX_CLAIMS) {
-                    claims.push(claim(arbiter, turn, files));
+                    claims.push(claim(site, turn, files));
                 }
             }
             Incoming::Notification { .. } => {}
@@ -132,12 +135,13 @@ pub async fn run(
                 if ids.chain([question.id.to_string().len()]).any(|bytes| bytes > MAX_ID_BYTES) {
                     return Err(Trouble::Nonsense(format!("sent an id of more than {MAX_ID_BYTES} bytes")));
                 }
-                let for_reserving = presets::is_for_reserving(turn.job().runtime, &asked.tool_call);
+                let for_reserving = site.reserver().is_some()
+                    && presets::is_for_reserving(turn.job().runtime, &asked.tool_call);
                 let (permission, edit) = calls.permission(asked.tool_call)?;
                 if for_reserving && edit.is_none() && question.allow.is_some() {
                     answer(peer, turn, calls, question, Verdict::Allowed);
                 } else {
-                    waiting.push(decide(arbiter, turn, question, permission, edit));
+                    waiting.push(decide(site, turn, question, permission, edit));
                 }
             }
             Incoming::Request { id, .. } => peer.refuse(id, Error::method_not_found()),
@@ -147,7 +151,7 @@ pub async fn run(
 
 /// The agent waits for this before it acts, so here an edit's paths are known before it happens.
 async fn decide(
-    arbiter: &Arbiter,
+    site: &dyn Site,
     turn: &Turn,
     question: Question,
     permission: Permission,
@@ -161,10 +165,10 @@ async fn decide(
         notice(turn, "permission_unanswerable", detail);
         return (question, Verdict::Denied);
     }
-    let verdict = match (turn.ask(permission).await, edit) {
+    let verdict = match (site.permit(turn, permission).await, edit) {
         (false, _) => Verdict::Denied,
         (true, None) => Verdict::Allowed,
-        (true, Some(files)) => match files.reserve(arbiter, turn, true).await {
+        (true, Some(files)) => match files.reserve(site, turn, true).await {
             Ok(waited) => Verdict::Reserved { files, waited },
             Err(fault) => Verdict::Refused(fault),
         },
@@ -173,8 +177,8 @@ async fn decide(
 }
 
 /// An edit that was not asked for cannot be stopped, but others can be kept from its files.
-async fn claim(arbiter: &Arbiter, turn: &Turn, files: Footprint) {
-    if let Err(fault) = files.reserve(arbiter, turn, false).await {
+async fn claim(site: &dyn Site, turn: &Turn, files: Footprint) {
+    if let Err(fault) = files.reserve(site, turn, false).await {
         notice(turn, "edit_unreserved", format!("The agent edits without asking, and unreserved. {fault}"));
     }
 }

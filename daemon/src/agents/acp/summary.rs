@@ -23,12 +23,17 @@ pub fn command(input: &Value) -> Option<String> {
     if let ["sh" | "bash" | "/bin/sh" | "/bin/bash", "-c" | "-lc", script] = words[..] {
         return Some(script.to_owned());
     }
-    let quoted = words.iter().map(|word| {
+    Some(quoted(&words))
+}
+
+/// As a shell would take them.
+pub fn quoted(words: &[impl AsRef<str>]) -> String {
+    let quoted = words.iter().map(AsRef::as_ref).map(|word| {
         let plain =
             !word.is_empty() && word.chars().all(|it| it.is_alphanumeric() || "-_./=:@,+".contains(it));
-        if plain { (*word).to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
     });
-    Some(quoted.collect::<Vec<_>>().join(" "))
+    quoted.collect::<Vec<_>>().join(" ")
 }
 
 /// The command without the bodies of its here-documents and patches, which are files' content.

@@ -263,7 +263,7 @@ impl Scan<'_> {
                 LeftOutReason::Ignored
             } else if is_directory && rules::is_dependency(entry.parent, entry.name) {
                 LeftOutReason::Dependency
-            } else if (kind == SFlag::S_IFREG && rules::is_secret(entry.name))
+            } else if (kind == SFlag::S_IFREG && crate::sensitive::is_secret(entry.name))
                 || self.reader.policy.keeps(&self.path)
             {
                 LeftOutReason::Secret

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use berth_client::{ApprovalId, Decision, Permission};
+use berth_client::{ApprovalId, Approver, Decision, Permission};
 use nix::{
     sys::termios::{FlushArg, tcflush},
     unistd::{getpgrp, tcgetpgrp},
@@ -41,11 +41,13 @@ pub async fn approve(
 
 /// All that is asked for. A command keeps its lines, since joined they would mean something else.
 pub fn question(agent: &str, permission: &Permission) -> Vec<String> {
-    let Permission { kind, title, paths, command, truncated } = permission;
+    let Permission { kind, title, paths, command, truncated, needs, .. } = permission;
     let mut lines = vec![format!("berth: {agent} asks for permission ({}): {title}", timeline::word(kind))];
     lines.extend(paths.iter().map(|path| format!("  path     {path}")));
     lines.extend(command.iter().flat_map(|command| command.lines()).map(|line| format!("  command  {line}")));
     lines.extend(truncated.then(|| "  There is more to it than can be shown.".to_owned()));
+    let elsewhere = *needs == Approver::OwnerAtMachine;
+    lines.extend(elsewhere.then(|| "  Only `berthd allow` on the paired machine can allow it.".to_owned()));
     lines
 }
 

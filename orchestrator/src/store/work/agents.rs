@@ -1,17 +1,15 @@
 //! Agents' definitions.
 
 use berth_protocol::{
-    AgentId, ProjectId,
+    AgentId, MachineId, ProjectId,
     api::{Agent, AgentState, Fault, UpdateAgent},
-    work::Ending,
+    work::{Ending, MAX_AGENTS},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, Row};
 
 use super::{Declined, Happening, Store, next_time};
-
-pub const MOST_AGENTS: usize = 32;
 
 /// Stored as encrypted JSON.
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,23 +30,49 @@ impl Store {
         if others.iter().any(|other| other.shown.name == definition.shown.name) {
             return Ok(Err(Declined::NameTaken));
         }
-        if others.len() >= MOST_AGENTS {
+        if others.len() >= MAX_AGENTS {
             return Ok(Err(Declined::TooManyAgents));
+        }
+        if let Some(machine) = &definition.shown.machine_id
+            && let Err(declined) = self.take_paired(&mut transaction, project, machine).await?
+        {
+            return Ok(Err(declined));
         }
         let latest = "SELECT COALESCE(max(created_at), 0) FROM agents WHERE project_id = $1";
         let now = next_time(&mut transaction, latest, project, definition.shown.created_at).await?;
         definition.shown.created_at = now;
         let agent = &definition.shown;
-        sqlx::query("INSERT INTO agents (id, project_id, created_at, definition) VALUES ($1, $2, $3, $4)")
+        sqlx::query("INSERT INTO agents (id, project_id, created_at, definition, paired_id) VALUES ($1, $2, $3, $4, $5)")
             .bind(agent.id.as_str())
             .bind(project.as_str())
             .bind(now.as_millisecond())
             .bind(self.seal_json("definition", &agent.id, &definition)?)
+            .bind(agent.machine_id.as_ref().map(MachineId::to_string))
             .execute(&mut *transaction)
             .await?;
         self.append(&mut transaction, project, vec![about(agent, "agent.created", now)?]).await?;
         transaction.commit().await?;
         Ok(Ok(definition.shown))
+    }
+
+    /// Makes the machine the project's for good, unless it is another's.
+    async fn take_paired(
+        &self,
+        connection: &mut AnyConnection,
+        project: &ProjectId,
+        machine: &MachineId,
+    ) -> anyhow::Result<Result<(), Declined>> {
+        let take = sqlx::query(
+            "UPDATE paired_machines SET project_id = COALESCE(project_id, $1)
+             WHERE id = $2 AND owner_id = (SELECT owner_id FROM projects WHERE id = $1)",
+        );
+        let owned = take.bind(project.as_str()).bind(machine.as_str()).execute(&mut *connection).await?;
+        Ok(match self.paired_in(connection, machine).await?.filter(|_| owned.rows_affected() > 0) {
+            None => Err(Declined::NoSuchMachine),
+            Some(paired) if paired.revoked_at.is_some() => Err(Declined::MachineRevoked),
+            Some(paired) if paired.project.as_ref() != Some(project) => Err(Declined::MachineOfAnother),
+            Some(_) => Ok(()),
+        })
     }
 
     pub async fn agent(&self, project: &ProjectId, id: &AgentId) -> anyhow::Result<Option<Agent>> {

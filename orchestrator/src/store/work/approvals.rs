@@ -1,16 +1,20 @@
-//! Permission requests, and the decisions on them. No decision comes from a machine.
+//! Permission requests, and the decisions on them. No decision comes from a cloud machine.
 
 use anyhow::Context;
 use berth_protocol::{
     ApprovalId, ProjectId, RequestId,
-    api::{Actor, AgentRequest, Approval, ApprovalState, Permission, RequestState, RuleAction},
-    work::{Answer, Ending},
+    api::{
+        Actor, ActorKind, Agent, AgentRequest, AgentRuntime, Approval, ApprovalState, Approver, Permission,
+        RequestState, RuleAction, Subject,
+    },
+    rules,
+    work::{Answer, Ending, MAX_COMMAND_BYTES},
 };
 use jiff::Timestamp;
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, Row};
 
 use super::{Store, happening, name, next_time, requests::Stored};
-use crate::{random, rules, store::Slice};
+use crate::{random, store::Slice};
 
 /// Of one request.
 const MOST_PENDING: usize = 50;
@@ -64,12 +68,49 @@ impl Store {
         let stored = self.stored(&mut transaction, project, &approval.request_id).await?;
         let mut stored = stored.context("an approval has outlived its request")?;
         (approval.state, approval.decided_by) = (state, Some(by));
-        self.settle(&mut transaction, project, &stored.request, &mut approval, now).await?;
-        if self.pending(&mut transaction, &approval.request_id).await?.is_empty() {
-            self.enter(&mut transaction, project, &mut stored, RequestState::Running, now).await?;
-        }
+        self.conclude(&mut transaction, project, &mut stored, &mut approval, now).await?;
         transaction.commit().await?;
         Ok(Some(approval))
+    }
+
+    /// Records what a paired machine's owner has answered there, if the approval is still pending.
+    pub(super) async fn decided_at_machine(
+        &self,
+        connection: &mut AnyConnection,
+        project: &ProjectId,
+        stored: &mut Stored,
+        index: u64,
+        allow: bool,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        let select = sqlx::query(
+            "SELECT a.id, a.shown, o.id AS owner_id, o.name FROM approvals a
+             JOIN projects p ON p.id = a.project_id JOIN owners o ON o.id = p.owner_id
+             WHERE a.request_id = $1 AND a.position = $2 AND a.decided_at IS NULL",
+        );
+        let select = select.bind(stored.request.id.as_str()).bind(i64::try_from(index).unwrap_or(0));
+        let Some(row) = select.fetch_optional(&mut *connection).await? else { return Ok(()) };
+        let mut approval: Approval = self.open_json(&row, "shown")?;
+        approval.state = if allow { ApprovalState::Allowed } else { ApprovalState::Denied };
+        approval.decided_by =
+            Some(Actor { kind: ActorKind::Owner, id: row.try_get("owner_id")?, name: row.try_get("name")? });
+        self.conclude(connection, project, stored, &mut approval, now).await
+    }
+
+    /// Writes a person's decision, and lets the request go on unless it waits for another.
+    async fn conclude(
+        &self,
+        connection: &mut AnyConnection,
+        project: &ProjectId,
+        stored: &mut Stored,
+        approval: &mut Approval,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        self.settle(connection, project, &stored.request, approval, now).await?;
+        if self.pending(connection, &approval.request_id).await?.is_empty() {
+            self.enter(connection, project, stored, RequestState::Running, now).await?;
+        }
+        Ok(())
     }
 
     /// Has the agent's rules answer, or else leaves it to an admin. Gives an ending if it asks too much.
@@ -79,13 +120,13 @@ impl Store {
         project: &ProjectId,
         stored: &mut Stored,
         index: u64,
-        permission: Permission,
+        mut permission: Permission,
         now: Timestamp,
     ) -> anyhow::Result<Option<Ending>> {
         let request = &stored.request;
         let agent = self.definition(connection, project, &request.agent_id).await?;
         let agent = agent.context("an open request has outlived its agent")?.shown;
-        let state = match rules::judge(&agent.rules, agent.runtime, &permission) {
+        let state = match judge(&agent, request, &mut permission) {
             RuleAction::Allow => ApprovalState::Allowed,
             RuleAction::Deny => ApprovalState::Denied,
             _ => ApprovalState::Pending,
@@ -185,6 +226,23 @@ impl Store {
         let select = sqlx::query("SELECT id, shown FROM approvals WHERE id = $1 AND project_id = $2");
         let row = select.bind(id.as_str()).bind(project.as_str()).fetch_optional(connection).await?;
         row.map(|row| self.open_json(&row, "shown")).transpose()
+    }
+}
+
+/// On a paired machine the agent's rules can only add to what the machine's own demand.
+fn judge(agent: &Agent, request: &AgentRequest, asked: &mut Permission) -> RuleAction {
+    if agent.machine_id.is_none() {
+        (asked.about, asked.needs) = (Subject::Tool, Approver::Admin);
+        return rules::judge(&agent.rules, agent.runtime == AgentRuntime::Shell, asked);
+    }
+    if asked.about == Subject::Request {
+        let shown = &request.prompt[..request.prompt.floor_char_boundary(MAX_COMMAND_BYTES)];
+        (asked.command, asked.truncated) = (Some(shown.to_owned()), shown.len() < request.prompt.len());
+        return RuleAction::Ask;
+    }
+    match rules::judge(&agent.rules, true, asked) {
+        RuleAction::Allow if asked.needs != Approver::Admin => RuleAction::Ask,
+        action => action,
     }
 }
 

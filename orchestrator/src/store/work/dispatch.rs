@@ -5,8 +5,8 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::Context;
 use berth_protocol::{
     AgentId, MachineId, ProjectId, RequestId,
-    api::{AgentRuntime, RequestState},
-    work::{Job, Underway},
+    api::{ActorKind, AgentRuntime, MachineKind, MachineState, RequestState},
+    work::{Job, Sender, Underway},
 };
 use jiff::Timestamp;
 use sqlx::Row;
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     clock,
-    project::Project,
+    project::DEFAULT_OWNER,
     store::row::{Columns, present},
 };
 
@@ -32,12 +32,21 @@ pub struct Roster {
 }
 
 impl Store {
-    pub async fn roster(&self, project: &ProjectId, machine: &MachineId) -> anyhow::Result<Roster> {
+    pub async fn roster(
+        &self,
+        project: &ProjectId,
+        machine: &MachineId,
+        kind: MachineKind,
+    ) -> anyhow::Result<Roster> {
+        let paired = (kind == MachineKind::Paired).then_some(machine);
         let mut connection = self.pool.acquire().await?;
         let open = open_requests(&mut connection, project).await?;
         // After the requests, so that none has an agent that is too new to be listed.
-        let select = sqlx::query("SELECT id FROM agents WHERE project_id = $1 ORDER BY created_at");
-        let agents = select.bind(project.as_str()).fetch_all(&mut *connection).await?;
+        let select = sqlx::query(
+            "SELECT id FROM agents WHERE project_id = $1 AND COALESCE(paired_id, '') = $2 ORDER BY created_at",
+        );
+        let select = select.bind(project.as_str()).bind(paired.map_or("", MachineId::as_str));
+        let agents = select.fetch_all(&mut *connection).await?;
         let mut requests = Vec::new();
         for open in open.iter().filter(|open| open.machine.as_ref() == Some(machine)) {
             let answers = approvals::answers(&mut connection, &open.id).await?;
@@ -51,7 +60,7 @@ impl Store {
         Ok(Roster {
             agents: agents.iter().map(|row| present(row.parsed("id"))).collect::<anyhow::Result<_>>()?,
             requests,
-            startable: !next_in_line(&open).is_empty(),
+            startable: !next_in_line(&open, paired).is_empty(),
             deadline: open.iter().filter_map(|open| open.deadline).min(),
         })
     }
@@ -62,14 +71,24 @@ impl Store {
         &self,
         id: &ProjectId,
         machine: &MachineId,
+        kind: MachineKind,
         now: Timestamp,
     ) -> anyhow::Result<bool> {
         let mut transaction = self.begin_work(id).await?;
         let project = self.project_in(&mut transaction, id).await?;
-        let takes_work =
-            |project: &Project| project.lifecycle.usable() && project.used_machine() == Some(machine);
-        let Some(project) = project.filter(takes_work) else { return Ok(false) };
-        let next = next_in_line(&open_requests(&mut transaction, id).await?);
+        let Some(project) = project.filter(|project| project.lifecycle.usable()) else { return Ok(false) };
+        let paired = (kind == MachineKind::Paired).then_some(machine);
+        let takes_work = match paired {
+            Some(paired) => self
+                .paired_in(&mut transaction, paired)
+                .await?
+                .is_some_and(|it| it.state() == MachineState::Approved),
+            None => project.used_machine() == Some(machine),
+        };
+        if !takes_work {
+            return Ok(false);
+        }
+        let next = next_in_line(&open_requests(&mut transaction, id).await?, paired);
         for request in &next {
             let row = sqlx::query(
                 "UPDATE requests SET machine_id = $1, generation = $2
@@ -117,7 +136,7 @@ impl Store {
         };
         // Read now, so that it has every credential that was set before the request was made.
         let project = self.project_in(&mut connection, project).await?.context("the project is gone")?;
-        let job = Job {
+        let mut job = Job {
             request: request.id,
             generation: row.try_get("generation")?,
             agent: request.agent_id,
@@ -129,16 +148,27 @@ impl Store {
             env: project.spec.environment(),
             attachments: request.attachments,
             timeout_seconds: task.timeout_seconds,
+            sender: None,
         };
+        // Its daemon refuses a job that has an environment, or a label that looks like a path.
+        if agent.shown.machine_id.is_some() {
+            job.env.clear();
+            job.attachments.iter_mut().for_each(|label| *label = label.replace(['/', '\\'], "_"));
+            let by = request.created_by;
+            let is_owner = by.kind == ActorKind::Owner
+                || (by.kind == ActorKind::Operator && project.owner == DEFAULT_OWNER);
+            job.sender = Some(Sender { name: by.name, is_owner });
+        }
         let open =
             |(position, data): (i64, Vec<u8>)| self.cipher.open(&attachment_place(id, position), &data);
         Ok(Some((job, sealed.into_iter().map(open).collect::<anyhow::Result<_>>()?)))
     }
 }
 
-/// The first queued request of each agent that has none under way.
-fn next_in_line(open: &[Open]) -> Vec<RequestId> {
+/// The first queued request of each agent that has none under way, on a paired machine or else the cloud's.
+fn next_in_line(open: &[Open], paired: Option<&MachineId>) -> Vec<RequestId> {
     let mut busy: HashSet<_> =
         open.iter().filter(|open| open.machine.is_some()).map(|open| &open.agent).collect();
-    open.iter().filter(|open| busy.insert(&open.agent)).map(|open| open.id.clone()).collect()
+    let here = open.iter().filter(|open| open.paired.as_ref() == paired);
+    here.filter(|open| busy.insert(&open.agent)).map(|open| open.id.clone()).collect()
 }

@@ -124,8 +124,27 @@ impl Store {
             return Ok(());
         }
         self.lock_timeline(connection, &seen.id).await?;
-        let ending = |open: &Open| if open.machine.is_some() { underway.clone() } else { queued.clone() };
+        // One on a paired machine needs the project to be open, and not its cloud machine.
+        let ending = |open: &Open| match open.machine.is_some() && open.paired.is_none() {
+            true => underway.clone(),
+            false => queued.clone(),
+        };
         self.end_where(connection, &seen.id, now, ending).await
+    }
+
+    /// Part of revoking a paired machine, under the lock on the project's timeline.
+    pub(in crate::store) async fn end_requests_on(
+        &self,
+        connection: &mut AnyConnection,
+        project: &ProjectId,
+        paired: &MachineId,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
+        let fault = Fault::new("machine_revoked", "Its paired machine was revoked.");
+        let ending = |open: &Open| {
+            (open.paired.as_ref() == Some(paired)).then(|| Ending::Cancelled { fault: fault.clone() })
+        };
+        self.end_where(connection, project, now, ending).await
     }
 
     /// Ends each open request for which there is an ending.

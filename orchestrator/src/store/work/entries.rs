@@ -81,8 +81,15 @@ impl Store {
                     ending =
                         self.ask(&mut transaction, project, &mut stored, recorded, permission, now).await?;
                 }
+                Entry::Decided { index, allow } if open.paired.is_some() => {
+                    if !events.is_empty() {
+                        self.append(&mut transaction, project, std::mem::take(&mut events)).await?;
+                    }
+                    self.decided_at_machine(&mut transaction, project, &mut stored, index, allow, now)
+                        .await?;
+                }
                 Entry::Ended(said) => ending = Some(said),
-                Entry::Unknown => {}
+                Entry::Decided { .. } | Entry::Unknown => {}
             }
             if ending.is_some() {
                 break;

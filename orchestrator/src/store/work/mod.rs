@@ -13,7 +13,7 @@ mod requests;
 
 use std::{fmt, time::Duration};
 
-pub use agents::{Definition, MOST_AGENTS};
+pub use agents::Definition;
 use anyhow::Context;
 use berth_protocol::{ProjectId, api::AgentRequest};
 pub use entries::Reported;
@@ -37,6 +37,11 @@ pub enum Declined {
     QueueFull,
     StorageFull,
     KeyReused,
+    /// The project's owner has no such paired machine.
+    NoSuchMachine,
+    MachineOfAnother,
+    MachineNotApproved,
+    MachineRevoked,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +55,7 @@ impl Store {
         Ok(transaction)
     }
 
-    fn seal_json(
+    pub(super) fn seal_json(
         &self,
         column: &str,
         id: &impl fmt::Display,
@@ -60,7 +65,7 @@ impl Store {
     }
 
     /// The row must have its `id`.
-    fn open_json<T: DeserializeOwned>(&self, row: &AnyRow, column: &str) -> anyhow::Result<T> {
+    pub(super) fn open_json<T: DeserializeOwned>(&self, row: &AnyRow, column: &str) -> anyhow::Result<T> {
         let place = place(column, &row.try_get::<String, _>("id")?);
         let json = self.cipher.open(&place, &row.try_get::<Vec<u8>, _>(column)?)?;
         // The parser's own message would quote the text.
@@ -94,6 +99,6 @@ fn happening(
 }
 
 /// How the API spells a variant.
-fn name(variant: impl Serialize) -> String {
+pub(super) fn name(variant: impl Serialize) -> String {
     serde_json::to_value(variant).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use berth_protocol::{
     AgentId, MachineId, ProjectId, RequestId,
-    api::{AgentRequest, RequestState},
+    api::{AgentRequest, MachineState, RequestState},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,8 @@ pub(super) struct Stored {
 pub(super) struct Open {
     pub id: RequestId,
     pub agent: AgentId,
+    /// The machine that its agent is on, unless that is the project's cloud machine.
+    pub paired: Option<MachineId>,
     /// `None` while it is queued.
     pub machine: Option<MachineId>,
     pub deadline: Option<Timestamp>,
@@ -84,8 +86,16 @@ impl Store {
         {
             return Ok(Err(Declined::NotRunning));
         }
-        if self.definition(&mut transaction, project, &request.agent_id).await?.is_none() {
+        let Some(agent) = self.definition(&mut transaction, project, &request.agent_id).await? else {
             return Ok(Err(Declined::NoSuchAgent));
+        };
+        let paired = agent.shown.machine_id;
+        if let Some(machine) = &paired {
+            match self.paired_in(&mut transaction, machine).await?.map(|machine| machine.state()) {
+                Some(MachineState::Approved) => {}
+                Some(MachineState::AwaitingApproval) => return Ok(Err(Declined::MachineNotApproved)),
+                _ => return Ok(Err(Declined::MachineRevoked)),
+            }
         }
         if open_requests(&mut transaction, project).await?.len() >= MOST_OPEN_REQUESTS {
             return Ok(Err(Declined::QueueFull));
@@ -102,8 +112,9 @@ impl Store {
         let stored = Stored { request, fingerprint };
         let request = &stored.request;
         sqlx::query(
-            "INSERT INTO requests (id, project_id, agent_id, created_at, state, shown, task, once, attached, bytes)
-             VALUES ($1, $2, $3, $4, 'queued', $5, $6, $7, $8, $9)",
+            "INSERT INTO requests
+                 (id, project_id, agent_id, created_at, state, shown, task, once, attached, bytes, paired_id)
+             VALUES ($1, $2, $3, $4, 'queued', $5, $6, $7, $8, $9, $10)",
         )
         .bind(request.id.as_str())
         .bind(project.as_str())
@@ -114,6 +125,7 @@ impl Store {
         .bind(key)
         .bind(i64::try_from(attached)?)
         .bind(i64::try_from(bytes)?)
+        .bind(paired.map(|machine| machine.to_string()))
         .execute(&mut *transaction)
         .await?;
         for (position, data) in (0_i64..).zip(attachments) {
@@ -233,7 +245,7 @@ pub(super) async fn open_requests(
     project: &ProjectId,
 ) -> anyhow::Result<Vec<Open>> {
     let select = sqlx::query(
-        "SELECT id, agent_id, machine_id, deadline, cancelling, recorded, reported FROM requests
+        "SELECT id, agent_id, paired_id, machine_id, deadline, cancelling, recorded, reported FROM requests
          WHERE project_id = $1 AND ended_at IS NULL ORDER BY created_at",
     );
     select.bind(project.as_str()).fetch_all(connection).await?.iter().map(read_open).collect()
@@ -243,6 +255,7 @@ fn read_open(row: &AnyRow) -> anyhow::Result<Open> {
     Ok(Open {
         id: present(row.parsed("id"))?,
         agent: present(row.parsed("agent_id"))?,
+        paired: row.parsed("paired_id")?,
         machine: row.parsed("machine_id")?,
         deadline: row.time("deadline")?,
         cancelling: row.try_get::<i64, _>("cancelling")? != 0,

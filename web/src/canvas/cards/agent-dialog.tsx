@@ -4,7 +4,9 @@ import { ok, type Schemas } from "@berth/client";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { words } from "../../shared/format";
+import { nameOf } from "../../shared/paired";
 import { Field, FormDialog, textOf } from "../../shared/ui";
+import { useComputers } from "../computers";
 import { IconButton } from "../pieces";
 import { useWorkspace } from "../workspace";
 
@@ -36,12 +38,21 @@ export function AgentDialog(props: {
   onClose: () => void;
 }): VNode {
   const { agent, onClose } = props;
-  const { berth, id, project, admin, agents } = useWorkspace();
-  const detected = project.machine?.runtimes ?? [];
-  const offered = [...new Set<Runtime>([...detected.map(({ runtime }) => runtime), "shell", "acp"])].filter(
+  const { berth, owner, id, project, admin, agents } = useWorkspace();
+  const computers = (useComputers().data ?? []).filter(
+    (machine) => machine.state !== "revoked" && (machine.project ?? id) === id,
+  );
+  const [place, setPlace] = useState<string>();
+  const computer =
+    computers.find((machine) => machine.id === place) ?? (project.cloud ? undefined : computers[0]);
+  const paired = agent ? !!agent.machine_id : !!computer || !project.cloud;
+  const detected = (paired ? computer?.paired?.host : project.machine)?.runtimes ?? [];
+  const always: Runtime[] = paired ? [] : ["shell", "acp"];
+  const offered = [...new Set([...detected.map(({ runtime }) => runtime), ...always])].filter(
     (it) => RUNTIMES[it],
   );
-  const [runtime, setRuntime] = useState(agent?.runtime ?? offered[0] ?? "shell");
+  const [picked, setRuntime] = useState<Runtime>();
+  const runtime = agent?.runtime ?? offered.find((offer) => offer === picked) ?? offered[0] ?? "shell";
   const [rules, setRules] = useState(agent?.rules ?? []);
   const [deleting, setDeleting] = useState(false);
   const mayRule = admin || !agent;
@@ -54,16 +65,16 @@ export function AgentDialog(props: {
       command: rule.command?.trim() || null,
     }));
     const body = { name: textOf(form, "name"), rules: mayRule ? given : undefined };
-    const command = runtime === "acp" ? ["sh", "-c", textOf(form, "command")] : undefined;
+    const command = runtime === "acp" && !paired ? ["sh", "-c", textOf(form, "command")] : undefined;
     const saved = await ok(
       agent
         ? berth.api.PATCH("/v1/projects/{id}/agents/{agent}", {
             params: { path: { id, agent: agent.id } },
             body,
           })
-        : berth.api.POST("/v1/projects/{id}/agents", {
+        : ((paired && owner) || berth).api.POST("/v1/projects/{id}/agents", {
             params: { path: { id } },
-            body: { ...body, runtime, command },
+            body: { ...body, runtime, command, machine_id: computer?.id },
           }),
     );
     agents.reload();
@@ -97,11 +108,34 @@ export function AgentDialog(props: {
       <Field label="Name">
         <input name="name" defaultValue={agent?.name} required maxLength={100} autocomplete="off" />
       </Field>
+      {!agent && (computers.length > 0 || paired) && (
+        <Field
+          label="Works on"
+          hint={
+            computers.length === 0 && "The project's owner must pair a computer first, and add the agent."
+          }
+        >
+          <select
+            value={computer?.id ?? ""}
+            required={paired}
+            onChange={(event) => setPlace(event.currentTarget.value)}
+          >
+            {project.cloud && <option value="">The project's machine</option>}
+            {computers.map((machine) => (
+              <option key={machine.id} value={machine.id}>
+                {nameOf(machine)} ({machine.id})
+              </option>
+            ))}
+          </select>
+        </Field>
+      )}
       {!agent && (
         <Field
           label="Runtime"
           hint={
-            login ? (
+            paired ? (
+              "Those that the computer has, and allows. It reports them while berthd runs."
+            ) : login ? (
               <>
                 It needs the credential <code>{credential}</code>, or <code>{login}</code> in its terminal.
               </>
@@ -110,7 +144,11 @@ export function AgentDialog(props: {
             )
           }
         >
-          <select value={runtime} onChange={(event) => setRuntime(event.currentTarget.value as Runtime)}>
+          <select
+            value={runtime}
+            required
+            onChange={(event) => setRuntime(event.currentTarget.value as Runtime)}
+          >
             {offered.map((offer) => (
               <option key={offer} value={offer}>
                 {RUNTIMES[offer]?.name} {detected.find((found) => found.runtime === offer)?.version}
@@ -119,7 +157,7 @@ export function AgentDialog(props: {
           </select>
         </Field>
       )}
-      {!agent && runtime === "acp" && (
+      {!agent && runtime === "acp" && !paired && (
         <Field
           label="Command"
           hint="A shell command that speaks the Agent Client Protocol on its standard streams."
@@ -131,9 +169,13 @@ export function AgentDialog(props: {
         <legend>Rules</legend>
         <small class="muted">
           Deny outranks ask, which outranks allow. With no rule that applies,{" "}
-          {runtime === "shell" ? "the command runs" : "an admin is asked"}. A path is a pattern, like{" "}
-          <code>src/**</code>. A command is plain words, like <code>git push</code>.
-          {!admin && " Only an admin may allow, or change the rules later."}
+          {paired
+            ? "the computer's own rules decide, which these cannot loosen"
+            : runtime === "shell"
+              ? "the command runs"
+              : "an admin is asked"}
+          . A path is a pattern, like <code>src/**</code>. A command is plain words, like{" "}
+          <code>git push</code>.{!admin && " Only an admin may allow, or change the rules later."}
         </small>
         {rules.map((rule, index) => (
           <RuleRow

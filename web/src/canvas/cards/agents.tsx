@@ -64,7 +64,8 @@ function Prompt(props: {
   onSettings: () => void;
 }): VNode {
   const { agent, draft, setDraft } = props;
-  const { berth, id, running, showTerminal } = useWorkspace();
+  const { berth, owner, id, running, showTerminal } = useWorkspace();
+  const sender = (agent.machine_id && owner) || berth;
   // Sending a prompt again after a lost answer must not run it twice.
   const attempt = useRef<{ prompt: string; key: string }>();
   const field = useRef<HTMLTextAreaElement>(null);
@@ -73,7 +74,7 @@ function Prompt(props: {
     if (attempt.current?.prompt !== draft) attempt.current = { prompt: draft, key: randomId(16) };
     const params = { path: { id }, header: { "Idempotency-Key": attempt.current.key } };
     await ok(
-      berth.api.POST("/v1/projects/{id}/requests", { params, body: { agent_id: agent.id, prompt: draft } }),
+      sender.api.POST("/v1/projects/{id}/requests", { params, body: { agent_id: agent.id, prompt: draft } }),
     );
     attempt.current = undefined;
     const typed = field.current?.value ?? draft;
@@ -93,7 +94,7 @@ function Prompt(props: {
   const runtime = RUNTIMES[agent.runtime];
   return (
     <form class="foot" onSubmit={submitting(() => send.run())}>
-      {agent.state === "needs_login" && (
+      {agent.state === "needs_login" && !agent.machine_id && (
         <p>
           <State state={agent.state} />{" "}
           {runtime?.login ? (
@@ -117,16 +118,21 @@ function Prompt(props: {
         onKeyDown={onKeyDown}
       />
       <div class="row">
-        <small class="muted grow clip">{runtime?.name ?? agent.runtime}</small>
-        <button
-          type="button"
-          class="small quiet"
-          disabled={!running}
-          aria-busy={logIn.busy}
-          onClick={() => logIn.run()}
-        >
-          Its terminal
-        </button>
+        <small class="muted grow clip">
+          {runtime?.name ?? agent.runtime}
+          {agent.machine_id && ", on a paired computer"}
+        </small>
+        {!agent.machine_id && (
+          <button
+            type="button"
+            class="small quiet"
+            disabled={!running}
+            aria-busy={logIn.busy}
+            onClick={() => logIn.run()}
+          >
+            Its terminal
+          </button>
+        )}
         <button type="button" class="small quiet" onClick={props.onSettings}>
           Settings
         </button>

@@ -6,6 +6,12 @@ import { useAction, useLoad } from "../../shared/hooks";
 import { ErrorNote } from "../../shared/ui";
 import { useReloadOn, useWorkspace } from "../workspace";
 
+const WHO: Partial<Record<Schemas["Approver"], string>> = {
+  admin: "Only an admin can answer.",
+  owner: "Only the computer's owner can allow this.",
+  owner_at_machine: "Its owner allows this at the computer, where berthd approvals lists it.",
+};
+
 export function Approvals(): VNode {
   const { berth, id, timeline } = useWorkspace();
   const pending = useLoad(
@@ -32,34 +38,52 @@ function Question({
   approval: Schemas["Approval"];
   onAnswered: () => void;
 }): VNode {
-  const { berth, id, admin, agents } = useWorkspace();
+  const { berth, owner, id, admin, agents } = useWorkspace();
+  const { about, needs = "admin" } = approval;
+  const judge = (needs !== "admin" && owner) || berth;
+  const mayAllow = needs === "admin" ? admin : needs === "owner" && !!owner;
   const decide = useAction((decision: Schemas["Decision"]) => {
     const params = { path: { id, approval: approval.id } };
     return ok(
-      berth.api.POST("/v1/projects/{id}/approvals/{approval}", { params, body: { decision } }),
+      judge.api.POST("/v1/projects/{id}/approvals/{approval}", { params, body: { decision } }),
     ).finally(onAnswered);
   });
   const name = agents.data?.find((agent) => agent.id === approval.agent_id)?.name ?? "An agent";
   return (
     <div class="note warn turn" role="group" aria-label="Approval" tabIndex={0}>
       <p>
-        <strong>{name}</strong> asks{approval.command ? " to run" : `: ${approval.title}`}
+        {about === "request" ? (
+          approval.title
+        ) : (
+          <>
+            <strong>{name}</strong> asks{approval.command ? " to run" : `: ${approval.title}`}
+            {about === "crossing" && (
+              <strong> outside its confinement, with all of the owner's rights</strong>
+            )}
+          </>
+        )}
       </p>
       {approval.command && <pre>{approval.command}</pre>}
-      {approval.paths.length > 0 && <pre>{approval.paths.join("\n")}</pre>}
+      {approval.paths.length > 0 && (
+        <pre>
+          {about === "crossing" && "In "}
+          {approval.paths.join("\n")}
+        </pre>
+      )}
       {approval.truncated && <strong>Part of this is not shown, and allowing it allows that too.</strong>}
       <ErrorNote error={decide.error} />
-      {admin ? (
+      {!mayAllow && <small>{WHO[needs]}</small>}
+      {admin && (
         <div class="row">
-          <button class="small primary" onClick={() => decide.run("allow")}>
-            Allow
-          </button>
+          {mayAllow && (
+            <button class="small primary" onClick={() => decide.run("allow")}>
+              Allow
+            </button>
+          )}
           <button class="small" onClick={() => decide.run("deny")}>
             Deny
           </button>
         </div>
-      ) : (
-        <small>Only an admin can answer.</small>
       )}
     </div>
   );

@@ -11,7 +11,12 @@ import { Reservations } from "./reservations";
 import { Shells } from "./shells";
 import { Timeline } from "./timeline";
 
-export function cardsFor({ member, admin }: Visitor): Card[] {
+export function cardsFor({ member, admin }: Visitor, cloud: boolean): Card[] {
+  if (!cloud)
+    return [
+      ...(member ? [{ title: "Agents", Body: Agents, first: { x: 0, y: 0, w: 7, h: 18 } }] : []),
+      { title: "Timeline", Body: Timeline, first: { x: member ? 7 : 0, y: 0, w: member ? 5 : 12, h: 18 } },
+    ];
   if (!member)
     return [
       { title: "Timeline", Body: Timeline, first: { x: 0, y: 0, w: 7, h: 18 } },

@@ -48,7 +48,7 @@ function Details({ project, reload }: { project: Project; reload: () => void }):
   const closing = state === "closing" || state === "blocked";
   const actions = (
     <>
-      {usable && (
+      {usable && project.cloud && (
         <button type="button" aria-busy={push.busy} onClick={() => push.run()}>
           Push now
         </button>
@@ -64,7 +64,7 @@ function Details({ project, reload }: { project: Project; reload: () => void }):
         </button>
       )}
       {state !== "closed" && state !== "closing" && <Close project={project} done={reload} />}
-      {state !== "closed" && <ForceClose project={project} done={reload} />}
+      {state !== "closed" && project.cloud && <ForceClose project={project} done={reload} />}
     </>
   );
   return (
@@ -84,9 +84,20 @@ function Details({ project, reload }: { project: Project; reload: () => void }):
               <Receipt project={project} />
             </Section>
           )}
-          <Repository project={project} />
-          <Checkpoints project={project} />
-          {!receipt && (
+          {project.cloud ? (
+            <>
+              <Repository project={project} />
+              <Checkpoints project={project} />
+            </>
+          ) : (
+            <Section title="Paired machines only">
+              <p>
+                It has no cloud machine and no repository.{" "}
+                <a href={`#/machines?project=${id}`}>Its machines</a> are its owner's own computers.
+              </p>
+            </Section>
+          )}
+          {!receipt && project.cloud && (
             <Section title="Left out">
               {saved.left_out.length > 0 ? (
                 <LeftOutList items={saved.left_out} truncated={saved.left_out_truncated} />
@@ -97,7 +108,7 @@ function Details({ project, reload }: { project: Project; reload: () => void }):
           )}
         </div>
         <div class="stack">
-          <Machine project={project} />
+          {project.cloud && <Machine project={project} />}
           <Section title="Lifecycle" actions={<a href={`#/audit?project=${id}`}>Audit log</a>}>
             <Facts
               facts={{

@@ -1,17 +1,18 @@
 //! Permission rules: from an agent's rules and what it asks for, the answer. It changes nothing.
 
-use berth_protocol::{
-    api::{AgentRuntime, Permission, Rule, RuleAction, ToolKind},
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::{
+    api::{Permission, Rule, RuleAction, ToolKind},
     machine::WORKSPACE,
 };
-use globset::{GlobBuilder, GlobMatcher};
 
 /// What lets a shell chain, substitute, expand or redirect.
 const SHELL_SYNTAX: &[char] = &[';', '&', '|', '<', '>', '$', '`', '(', ')', '{', '}', '\n', '\r'];
 const QUOTING: &[char] = &['\'', '"', '\\'];
 
-/// `Allow`, `Ask` or `Deny`.
-pub fn judge(rules: &[Rule], runtime: AgentRuntime, asked: &Permission) -> RuleAction {
+/// `Allow`, `Ask` or `Deny`. What no rule is about is asked for, unless the default is `lenient`.
+pub fn judge(rules: &[Rule], lenient: bool, asked: &Permission) -> RuleAction {
     let of_kind = rules.iter().filter(|rule| rule.kind.is_none_or(|kind| kind == asked.kind));
     let (allowing, restricting): (Vec<_>, Vec<_>) =
         of_kind.partition(|rule| rule.action == RuleAction::Allow);
@@ -21,15 +22,32 @@ pub fn judge(rules: &[Rule], runtime: AgentRuntime, asked: &Permission) -> RuleA
     } else if !catching.is_empty() || (asked.truncated && !restricting.is_empty()) {
         // What was cut off may be just what a rule is there to catch.
         RuleAction::Ask
-    } else if runtime == AgentRuntime::Shell || allowing.iter().any(|rule| covers(rule, asked)) {
+    } else if lenient || allowing.iter().any(|rule| covers(rule, asked)) {
         RuleAction::Allow
     } else {
         RuleAction::Ask
     }
 }
 
-/// Why no rule can have this `path`, if so.
-pub fn path_fault(pattern: &str) -> Option<String> {
+/// The field of a rule that cannot be right, and why, as the rest of a sentence.
+pub fn fault(rule: &Rule) -> Option<(&'static str, String)> {
+    if rule.action == RuleAction::Unknown {
+        return Some(("action", "must be one of allow, ask, deny".into()));
+    }
+    if rule.kind == Some(ToolKind::Unknown) {
+        return Some((
+            "kind",
+            "must be one of read, edit, delete, move, search, execute, fetch, other".into(),
+        ));
+    }
+    if let Some(fault) = rule.path.as_deref().and_then(path_fault) {
+        return Some(("path", format!("is not a glob that can match: {fault}")));
+    }
+    let odd = rule.command.as_deref().is_some_and(|command| command.trim().is_empty() || !is_plain(command));
+    odd.then(|| ("command", "must be plain words, such as `git status`, with no shell syntax".into()))
+}
+
+fn path_fault(pattern: &str) -> Option<String> {
     if pattern.split('/').any(|part| part == "..") {
         return Some("it holds `..`, so give an absolute path instead".into());
     }
@@ -37,7 +55,7 @@ pub fn path_fault(pattern: &str) -> Option<String> {
 }
 
 /// Whether a rule's `command` is words and no more.
-pub fn is_plain(command: &str) -> bool {
+fn is_plain(command: &str) -> bool {
     !command.contains(SHELL_SYNTAX)
 }
 
@@ -146,7 +164,7 @@ mod tests {
     }
 
     fn answer(rules: &[Rule], asked: &Permission) -> RuleAction {
-        judge(rules, AgentRuntime::Acp, asked)
+        judge(rules, false, asked)
     }
 
     #[test]
@@ -164,7 +182,7 @@ mod tests {
         ] {
             assert_eq!(answer(&rules, &edit(&["a"])), expected, "{rules:?}");
         }
-        assert_eq!(judge(&[rule(Deny, None, None, Some("rm"))], AgentRuntime::Shell, &run("ls")), Allow);
+        assert_eq!(judge(&[rule(Deny, None, None, Some("rm"))], true, &run("ls")), Allow);
     }
 
     #[test]
@@ -229,6 +247,6 @@ mod tests {
         assert_eq!(answer(&[rule(Allow, None, None, Some("ls"))], &cut), Ask);
         assert_eq!(answer(&[any(Allow)], &cut), Allow);
         assert_eq!(answer(&[any(Allow), no_rm.clone()], &cut), Ask);
-        assert_eq!(judge(&[no_rm], AgentRuntime::Shell, &cut), Ask);
+        assert_eq!(judge(&[no_rm], true, &cut), Ask);
     }
 }
