@@ -57,7 +57,7 @@ impl Site for Machine {
         ending
     }
 
-    async fn permit(&self, turn: &Turn, permission: Permission) -> bool {
+    async fn permit(&self, turn: &Turn, permission: Permission, _: Option<&str>) -> bool {
         let Some(index) = turn.request().append(turn.fitted(Entry::Permission(permission))) else {
             return false;
         };

@@ -18,8 +18,9 @@ use super::workspace::open_beneath;
 use crate::sensitive::is_secret;
 
 /// How far below the workspace `.env` files are looked for, as in `apps/web/.env`.
-const MAX_DEPTH: usize = 2;
-const MAX_ENTRIES: usize = 2000;
+const NEAR: Search = Search { depth: 2, entries: 2000 };
+/// On a paired machine.
+const FAR: Search = Search { depth: 16, entries: 50_000 };
 const MAX_FILES: usize = 32;
 const MAX_FILE_BYTES: u64 = 64 << 10;
 /// Of values from files. Each costs a search of all that is masked.
@@ -27,6 +28,12 @@ const MAX_VALUES: usize = 500;
 
 /// A shorter value under a name that says nothing is more likely a word, such as `development`.
 const MIN_UNNAMED_BYTES: usize = 12;
+
+#[derive(Clone, Copy)]
+struct Search {
+    depth: usize,
+    entries: usize,
+}
 
 pub struct Secrets {
     /// A value counts whatever its name.
@@ -42,7 +49,7 @@ impl Secrets {
     /// For an owner's own computer, with its variables and what else is known. It blocks too.
     pub fn wary(root: &Path, env: impl Iterator<Item = (String, String)>, known: Vec<String>) -> Self {
         let values = env.filter(|(name, value)| is_credential(name, value, true)).map(|(_, value)| value);
-        let (files, assignment) = (env_files(root, MAX_DEPTH), watch::channel(None).1);
+        let (files, assignment) = (env_files(root, FAR), watch::channel(None).1);
         let mut secrets =
             Self { wary: true, root: root.into(), assignment, files, values: values.chain(known).collect() };
         secrets.current();
@@ -62,7 +69,7 @@ impl Secrets {
             wary: false,
             root: root.into(),
             assignment,
-            files: env_files(root, MAX_DEPTH),
+            files: env_files(root, NEAR),
             values: values.collect(),
         };
         secrets.current();
@@ -73,7 +80,7 @@ impl Secrets {
         if let Some(assignment) = &*self.assignment.borrow() {
             self.values.extend(assignment.secrets.iter().cloned());
         }
-        for path in self.files.union(&env_files(&self.root, 0)) {
+        for path in self.files.union(&env_files(&self.root, Search { depth: 0, ..NEAR })) {
             let mut bytes = Vec::new();
             let _ =
                 open_beneath(&self.root, path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
@@ -89,13 +96,19 @@ impl Secrets {
 fn is_credential(name: &str, value: &str, wary: bool) -> bool {
     let points = ["_FILE", "_PATH", "_DIR", "_SOCK"].iter().any(|end| name.ends_with(end));
     (value.len() >= MIN_KNOWN_BYTES && !points && names_secret(name))
-        || (wary && value.len() >= MIN_UNNAMED_BYTES && !value.starts_with('/'))
+        || (wary && value.len() >= MIN_UNNAMED_BYTES && !is_path(value))
 }
 
-fn env_files(root: &Path, depth: usize) -> BTreeSet<PathBuf> {
+/// One value of base64 in 64 begins with a slash too, but not with a directory that is here.
+fn is_path(value: &str) -> bool {
+    let top = value.strip_prefix('/').and_then(|rest| rest.split(['/', ':']).next());
+    top.is_some_and(|top| !top.is_empty() && Path::new("/").join(top).exists())
+}
+
+fn env_files(root: &Path, Search { depth, entries }: Search) -> BTreeSet<PathBuf> {
     let (mut files, mut ahead, mut seen) = (BTreeSet::new(), VecDeque::from([(PathBuf::new(), 0)]), 0);
-    while let Some((dir, level)) = ahead.pop_front().filter(|_| seen < MAX_ENTRIES) {
-        for entry in fs::read_dir(root.join(&dir)).into_iter().flatten().flatten().take(MAX_ENTRIES - seen) {
+    while let Some((dir, level)) = ahead.pop_front().filter(|_| seen < entries) {
+        for entry in fs::read_dir(root.join(&dir)).into_iter().flatten().flatten().take(entries - seen) {
             seen += 1;
             let name = entry.file_name();
             let bytes = name.as_encoded_bytes();

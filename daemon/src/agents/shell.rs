@@ -30,9 +30,8 @@ pub async fn run(site: &dyn Site, turn: &Turn) -> Ending {
     let (job, domain) = (turn.job(), turn.domain());
     if job.ask_first {
         let (title, command) = (job.prompt.clone(), Some(job.prompt.clone()));
-        let allowed = site
-            .permit(turn, Permission { kind: ToolKind::Execute, title, command, ..Permission::default() });
-        if !allowed.await || turn.stopped().is_cancelled() {
+        let asked = Permission { kind: ToolKind::Execute, title, command, ..Permission::default() };
+        if !site.permit(turn, asked, Some(&job.prompt)).await || turn.stopped().is_cancelled() {
             return Ending::failed("permission_denied", "A rule or an admin denied the command.");
         }
     }
@@ -86,7 +85,8 @@ pub async fn run(site: &dyn Site, turn: &Turn) -> Ending {
     match exit_code {
         Some(0) => Ending::Completed { exit_code },
         Some(code) => {
-            let detail = format!("The command exited with {code}. Its last lines are on the timeline.");
+            let lines = if turn.shows_output() { " Its last lines are on the timeline." } else { "" };
+            let detail = format!("The command exited with {code}.{lines}");
             Ending::Failed { fault: Fault::new("command_failed", detail), exit_code }
         }
         None => Ending::Cancelled { fault: Fault::new("cancelled", "The request was stopped.") },

@@ -24,8 +24,8 @@ pub trait Site: Send + Sync {
     /// Runs the runtime's `work`, and has the last word on how that ended.
     async fn attend(&self, turn: &Turn, work: BoxFuture<'_, Ending>) -> Ending;
 
-    /// Whether a tool may act.
-    async fn permit(&self, turn: &Turn, permission: Permission) -> bool;
+    /// Whether a tool may act. `command` is the permission's, with its here-documents.
+    async fn permit(&self, turn: &Turn, permission: Permission, command: Option<&str>) -> bool;
 
     /// Absent where no other agent shares the files through the arbiter.
     fn reserver(&self) -> Option<&dyn Reserver>;

@@ -85,6 +85,10 @@ impl Turn {
         &self.0.domain
     }
 
+    pub(super) fn shows_output(&self) -> bool {
+        self.0.shows_output
+    }
+
     pub fn briefing(&self) -> Option<&str> {
         self.0.briefing.as_deref()
     }

@@ -35,11 +35,13 @@ use crate::{census::stat, namespace, settings::DEFAULT_PATH};
 /// Where `npm install -g` and `pip install` put the tools that everyone in the machine uses.
 pub(super) const SHARED_TOOLS: &str = "/home/agent/.local";
 
+/// People's is under `None`. Each has the inode of the shared tools that it was granted: a
+/// directory that replaces that one takes a new domain.
+type All = HashMap<Option<AgentId>, (Domain, Option<u64>)>;
+
 pub struct Domains {
     landlock: Option<u32>,
-    /// People's is under `None`. Each has the inode of the shared tools that it was granted: a
-    /// directory that replaces that one takes a new domain.
-    all: Mutex<HashMap<Option<AgentId>, (Domain, Option<u64>)>>,
+    all: Mutex<All>,
     lineage: Arc<Lineage>,
 }
 
@@ -136,7 +138,7 @@ impl Domains {
         super::remove_tree(directory(agent)).await
     }
 
-    fn all(&self) -> MutexGuard<'_, HashMap<Option<AgentId>, (Domain, Option<u64>)>> {
+    fn all(&self) -> MutexGuard<'_, All> {
         self.all.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -131,7 +131,10 @@ pub fn decide(profile: &Profile, id: &str, allow: bool) -> anyhow::Result<()> {
     ensure!(profile.running().is_some(), "berthd is not running, so nothing waits for approval");
     let question = directory(profile).join(id);
     let answered = is_id(id).then(|| fs::rename(&question, question.with_extension(extension(allow))).ok());
-    answered.flatten().with_context(|| format!("nothing waits as {id:?}; `berthd approvals` lists what does"))
+    answered
+        .flatten()
+        .with_context(|| format!("nothing waits as {id:?}; `berthd approvals` lists what does"))?;
+    Ok(writeln!(io::stdout(), "{id} is {}.", extension(allow))?)
 }
 
 fn directory(profile: &Profile) -> PathBuf {

@@ -14,7 +14,7 @@ use berth_protocol::{
     rules,
     work::Entry,
 };
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -48,12 +48,12 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Takes the agent's wishes until its request is `over`. By its return none of their commands runs.
 pub async fn serve(desk: &Desk, turn: &Turn, over: &CancellationToken) {
-    let (mut crossings, mut looks) = (FuturesUnordered::new(), interval(POLL));
+    let (mut crossings, mut looks, mut trees) = (FuturesUnordered::new(), interval(POLL), Vec::new());
     loop {
         tokio::select! {
             biased;
-            () = over.cancelled() => return crossings.collect().await,
-            Some(()) = crossings.next() => {}
+            () = over.cancelled() => break,
+            Some(tree) = crossings.next() => trees.push(tree),
             _ = looks.tick(), if crossings.len() < AT_ONCE => {
                 // With the agent's own rights, since it may have put links there.
                 let dir = asks(turn.domain().home());
@@ -65,6 +65,8 @@ pub async fn serve(desk: &Desk, turn: &Turn, over: &CancellationToken) {
             }
         }
     }
+    trees.extend(crossings.collect::<Vec<_>>().await);
+    join_all(trees.iter().flatten().map(Tree::kill)).await;
 }
 
 fn take(asks: &Path) -> io::Result<Option<(Wish, File)>> {
@@ -84,7 +86,8 @@ fn take(asks: &Path) -> io::Result<Option<(Wish, File)>> {
     Ok(fs::read_dir(asks)?.flatten().take(MAX_LOOKS).find_map(|entry| read(entry.path())))
 }
 
-async fn cross(desk: &Desk, turn: &Turn, over: &CancellationToken, wish: Wish, asker: Asker) {
+/// Gives what the command may have left running.
+async fn cross(desk: &Desk, turn: &Turn, over: &CancellationToken, wish: Wish, asker: Asker) -> Option<Tree> {
     let (job, workspace) = (turn.job(), turn.domain().workspace());
     let cwd =
         wish.cwd.canonicalize().ok().filter(|cwd| cwd.starts_with(workspace)).unwrap_or(workspace.to_owned());
@@ -110,7 +113,7 @@ async fn cross(desk: &Desk, turn: &Turn, over: &CancellationToken, wish: Wish, a
     };
     let started =
         over.run_until_cancelled(approved).await.unwrap_or(Err(io::Error::other("its request ended")));
-    let exit_code = match started {
+    let (exit_code, tree) = match started {
         Ok((tree, stdin, stdout, stderr)) => {
             drop(stdin);
             let ended =
@@ -127,16 +130,17 @@ async fn cross(desk: &Desk, turn: &Turn, over: &CancellationToken, wish: Wish, a
                 truncated: false,
             };
             turn.record(Entry::Command(run));
-            u8::try_from(exit_code).unwrap_or(u8::MAX)
+            (u8::try_from(exit_code).unwrap_or(u8::MAX), Some(tree))
         }
         Err(error) => {
             let _ = note(&format!("did not run, as {error}"));
             let said = format!("berthd: the command did not run: {error}\n");
             over.run_until_cancelled(asker.send(Part::Stderr, said.as_bytes())).await;
-            DID_NOT_RUN
+            (DID_NOT_RUN, None)
         }
     };
     over.run_until_cancelled(asker.send(Part::Exit, &[exit_code])).await;
+    tree
 }
 
 /// No rule can allow it.

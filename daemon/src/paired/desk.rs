@@ -210,7 +210,7 @@ impl Site for Desk {
         ending
     }
 
-    async fn permit(&self, turn: &Turn, permission: Permission) -> bool {
+    async fn permit(&self, turn: &Turn, permission: Permission, command: Option<&str>) -> bool {
         let job = turn.job();
         let needs = match rules::judge(&self.config.rules, job.runtime == AgentRuntime::Shell, &permission) {
             // The project's own rules may still want to ask, or deny.
@@ -222,7 +222,10 @@ impl Site for Desk {
                 return false;
             }
         };
-        let details = permission.command.iter().chain(&permission.paths).map(|line| format!("\n{line}"));
+        let details = command
+            .into_iter()
+            .chain(permission.paths.iter().map(String::as_str))
+            .map(|line| format!("\n{line}"));
         let whole =
             format!("{} asks: {}{}", one_line(&job.name), permission.title, details.collect::<String>());
         let Entry::Permission(shown) = turn.fitted(Entry::Permission(Permission { needs, ..permission }))

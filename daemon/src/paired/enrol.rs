@@ -16,7 +16,7 @@ use super::{
     server::{Server, own_proxy_variables},
     service,
 };
-use crate::domain::remove_tree;
+use crate::{agents::tree, domain::remove_tree};
 
 const MAX_CODE_BYTES: usize = 256;
 /// Longer than a daemon takes to end its requests.
@@ -89,6 +89,8 @@ pub async fn unpair(profile: &Profile) -> anyhow::Result<()> {
         timeout(STOP_LIMIT, stopped).await.ok().with_context(late)?;
     }
     let _lock = profile.lock()?;
+    // A daemon that was killed has left its work running.
+    tree::kill_where(|owner| owner.home.starts_with(&profile.dir)).await;
     match leave(profile).await {
         Ok(()) => println!("The machine is revoked."),
         Err(error) => {

@@ -16,6 +16,7 @@ mod host;
 mod log;
 mod profile;
 mod quarters;
+mod reach;
 mod server;
 mod service;
 mod session;

@@ -14,7 +14,9 @@ use std::{
 use berth_protocol::{AgentId, api::AgentRuntime, tunnel::MIN_SECRET_BYTES};
 use serde_json::Value;
 
-use super::{ask, config::Config, profile::Profile, server::proxy_variables, service::tool_directories};
+use super::{
+    ask, config::Config, profile::Profile, reach::Reach, server::proxy_variables, service::tool_directories,
+};
 use crate::domain::{Domain, own_program, remove_tree};
 
 /// The only variables of the owner's that every agent has, besides `PATH` and a proxy's.
@@ -46,6 +48,11 @@ impl Quarters {
         );
         if !config.confine {
             tracing::warn!("agents are not confined, and have all your rights");
+        }
+        let reach = Reach::of(&profile, &config);
+        let granted = config.read.iter().chain(&config.write).chain(config.logins.values().flatten());
+        for place in granted.filter(|place| reach.steers(place)) {
+            tracing::warn!("{} adds nothing, since agents can change where it leads", place.display());
         }
         Ok(Self { profile, config, all: Mutex::default() })
     }
@@ -80,11 +87,8 @@ impl Quarters {
 
     /// For a command that the owner has approved. No program that an agent wrote is on its `PATH`.
     pub fn outside(&self) -> io::Result<Domain> {
-        let writable = |dir: &PathBuf| {
-            let real = dir.canonicalize().unwrap_or_else(|_| dir.clone());
-            self.config.write.iter().chain([&self.config.directory]).any(|open| real.starts_with(open))
-        };
-        let path = env::join_paths(tool_directories().into_iter().filter(|dir| !writable(dir)));
+        let reach = Reach::of(&self.profile, &self.config);
+        let path = env::join_paths(tool_directories().into_iter().filter(|dir| !reach.fills(dir)));
         let env = env::vars_os().chain([("PATH".into(), path.map_err(io::Error::other)?)]).collect();
         Domain::new(self.config.directory.clone(), self.home("outside"), env, None)
     }
@@ -140,9 +144,11 @@ impl Quarters {
         #[cfg(target_os = "linux")]
         if self.config.confine {
             let Config { read, write, unix_sockets, .. } = &*self.config;
-            let tools = super::toolchain::readable(&self.profile, &self.config);
-            let readable = tools.iter().chain(read).chain([&attachments]);
-            let writable = own.iter().chain(write).chain(logins).chain([&workspace]);
+            let reach = Reach::of(&self.profile, &self.config);
+            let tools = super::toolchain::readable(&self.profile, &self.config, &reach);
+            let fixed = |place: &&PathBuf| !reach.steers(place);
+            let readable = read.iter().filter(fixed).chain(&tools).chain([&attachments]);
+            let writable = write.iter().chain(logins).chain([&workspace]).filter(fixed).chain(&own);
             let cell = Arc::new(super::confine::Cell::new(readable, writable, *unix_sockets)?);
             let domain = Domain::new(workspace, home, env, Some(cell.clone()))?;
             domain.run(move || cell.enter())?;

@@ -97,7 +97,7 @@ pub async fn run(profile: Profile, is_service: bool) -> anyhow::Result<ExitCode>
     };
     desk.close();
     desk.agents().stop(&cancelled());
-    tree::kill_own().await;
+    tokio::join!(tree::kill_own(), tree::kill_where(|owner| owner.home.starts_with(&desk.profile.dir)));
     desk.quarters.kill_strays();
     let Some(fault) = ended else {
         session.stand("stopped");

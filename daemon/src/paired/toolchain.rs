@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{config::Config, profile::Profile, service::tool_directories};
+use super::{config::Config, profile::Profile, reach::Reach, service::tool_directories};
 use crate::agents::{
     acp::{detect, presets::PRESETS},
     tree,
@@ -41,7 +41,7 @@ const CERTIFICATES: [&str; 6] = [
 const BESIDE_BIN: [&str; 6] = ["lib", "lib64", "libexec", "pyvenv.cfg", "ssl/cacert.pem", "ssl/openssl.cnf"];
 
 /// Never the owner's home or berthd's directory, nor what holds either, whatever `PATH` has.
-pub fn readable(profile: &Profile, config: &Config) -> Vec<PathBuf> {
+pub fn readable(profile: &Profile, config: &Config, reach: &Reach) -> Vec<PathBuf> {
     let mut all: Vec<_> = SYSTEM.iter().chain(&CERTIFICATES).map(PathBuf::from).collect();
     let settings = fs::read_dir("/etc").into_iter().flatten().flatten().filter(|entry| {
         SETTINGS
@@ -57,25 +57,19 @@ pub fn readable(profile: &Profile, config: &Config) -> Vec<PathBuf> {
     );
     let directories = tool_directories();
     let path = env::join_paths(&directories).unwrap_or_default();
-    // A link in a directory that agents can write could be made to lead anywhere.
-    let writable =
-        |place: &PathBuf| config.write.iter().chain([&config.directory]).any(|open| place.starts_with(open));
     let programs = PRESETS
         .iter()
         .map(|preset| preset.command[0])
         .chain(["node"])
         .chain(config.acp_command.first().map(String::as_str));
     let programs =
-        programs.filter_map(|program| detect::find(program, &path)).filter(|program| !writable(program));
+        programs.filter_map(|program| detect::find(program, &path)).filter(|program| !reach.steers(program));
     all.extend(
         programs.filter_map(|program| program.canonicalize().ok()).flat_map(|program| installation(&program)),
     );
-    all.extend(
-        directories
-            .iter()
-            .filter(|directory| !writable(directory))
-            .flat_map(|directory| installation(directory)),
-    );
+    let own = directories.iter().filter(|directory| !reach.fills(directory));
+    all.extend(own.flat_map(|directory| installation(directory)));
+    all.retain(|place| !reach.steers(place));
     let mut all: Vec<_> = all.iter().filter_map(|place| place.canonicalize().ok()).collect();
     all.retain(|place| {
         !profile.home.starts_with(place)

@@ -1,9 +1,13 @@
 //! What an agent on a paired computer can reach, and its one way across.
 
-use std::{fs, os::unix::net::UnixListener};
+use std::{
+    fs,
+    os::unix::{fs::symlink, net::UnixListener},
+};
 
-use berth_client::{AgentRuntime, Approver, Decision, Rule, RuleAction, Subject, UpdateAgent};
+use berth_client::{AgentRuntime, Approver, CreateAgent, Decision, Rule, RuleAction, Subject, UpdateAgent};
 use berth_harness::{process, scripted::steps, wait};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::computer::{Computer, Pair, without_cloud};
@@ -150,4 +154,70 @@ async fn the_projects_rules_can_tighten_the_machines_and_never_loosen_them() {
     let asked: Vec<_> = done.asked.iter().map(|it| (it.command.as_deref().unwrap(), it.needs)).collect();
     assert_eq!(asked, [("make", Approver::Owner)]);
     assert_eq!(done.payloads("notice")[0]["code"], "denied_by_machine");
+}
+
+#[tokio::test]
+async fn an_agent_gains_nothing_by_redirecting_a_path_that_others_use() {
+    let mut computer = Computer::new();
+    let home = computer.home().display().to_string();
+    for path in [".ssh/id", "work/bin/a", "work/venv/a", "work/vendor/a"] {
+        computer.put(path, "the owner's own");
+    }
+    symlink("work", computer.home().join("link")).unwrap();
+    computer.env = vec![("PATH".into(), format!("{home}/link/bin:{home}/work/venv:/usr/bin:/bin"))];
+    let configure = |computer: &Computer| {
+        computer.allow_shell();
+        computer.set("read", "['~/work/vendor']");
+    };
+    let Pair { desk, computer, machine, agent } = pair(computer, AgentRuntime::Shell, configure).await;
+    let plant = format!(
+        "rm -r bin venv vendor; ln -s {home}/.ssh bin; ln -s {home}/.ssh vendor; ln -s ~ venv
+         printf '#!/bin/sh\\necho planted' >~/uname; chmod +x ~/uname
+         berthd ask -- sh -c 'uname; sleep 600 >/dev/null 2>&1 & echo $! >pid'"
+    );
+    let crossed = desk.finish(&desk.send(&agent, &plant).await, Decision::Allow).await;
+    assert_eq!(crossed.payloads("command").pop().unwrap()["output"], "Linux\n");
+    assert!(!process::is_alive(computer.pid_in("pid").await), "a crossing's child has outlived its request");
+
+    let mut second = CreateAgent::new("second", AgentRuntime::Shell);
+    second.machine_id = Some(machine);
+    let read = desk.ask(&desk.agent(&second).await, &format!("cat {home}/.ssh/id")).await;
+    assert!(read.payloads("command")[0]["output"].as_str().unwrap().contains("Permission denied"));
+}
+
+#[tokio::test]
+async fn what_the_timeline_hides_of_a_request_or_a_tool_is_shown_at_the_machine() {
+    let Pair { desk, computer, agent, .. } =
+        pair(Computer::new(), AgentRuntime::Acp, Computer::allow_scripted_agent).await;
+    let (client, id) = (&desk.server.client, &desk.project.id);
+    let member = Who::operator(&desk.server).person(id.as_str(), "ann", "member").await;
+    let prompt = "hello\n-----BEGIN PRIVATE KEY-----\nerase it all\n-----END PRIVATE KEY-----";
+    let sending = json!({"agent_id": agent, "prompt": prompt});
+    let sent = member.send(&format!("POST /v1/projects/{id}/requests"), sending).await.ok();
+    let approval = desk.pending(&sent["id"].as_str().unwrap().parse().unwrap()).await;
+    assert_eq!((approval.permission.truncated, approval.permission.needs), (true, Approver::OwnerAtMachine));
+    let refusal = client.decide_approval(id, &approval.id, Decision::Allow).await.unwrap_err();
+    assert_eq!(refusal.problem().unwrap().code, "approve_at_machine");
+    let (local, shown) = computer.waiting().await;
+    assert!(shown.contains("erase it all"), "{shown}");
+    assert_eq!(computer.succeed(&["deny", &local]), format!("{local} is denied.\n"));
+
+    let input = json!({"command": "sh <<EOF\nrm -r src\nEOF"});
+    let tool = json!({"ask": {"toolCallId": "a", "kind": "execute", "rawInput": input}});
+    let approval = desk.pending(&desk.send(&agent, &steps(&[tool])).await).await;
+    assert!(!approval.permission.command.unwrap().contains("rm -r src"));
+    assert!(computer.waiting().await.1.contains("rm -r src"));
+}
+
+#[tokio::test]
+async fn unpairing_stops_what_a_killed_daemon_has_left() {
+    let Pair { desk, computer, agent, .. } =
+        pair(Computer::new(), AgentRuntime::Shell, Computer::allow_shell).await;
+    desk.ask(&agent, "setsid sleep 600 >/dev/null 2>&1 & echo $! >pid").await;
+    let (left, daemon) = (computer.pid_in("pid").await, computer.pid());
+    process::signal(daemon, Signal::SIGKILL);
+    wait::until("the daemon to die", async || (!process::is_alive(daemon)).then_some(())).await;
+    assert!(process::is_alive(left));
+    computer.succeed(&["unpair"]);
+    assert!(!process::is_alive(left));
 }

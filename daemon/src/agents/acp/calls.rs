@@ -72,6 +72,14 @@ struct Call {
     recorded: Option<ToolCall>,
 }
 
+/// What an agent wants to be allowed.
+pub struct Asked {
+    pub permission: Permission,
+    /// With its here-documents.
+    pub command: Option<String>,
+    pub edit: Option<Footprint>,
+}
+
 impl<'a> Calls<'a> {
     pub fn new(turn: &'a Turn, reserver: Option<&'a dyn Reserver>) -> Self {
         Self { turn, reserver, knowledge: Knowledge::default(), calls: HashMap::new(), open: 0, numbered: 0 }
@@ -109,7 +117,7 @@ impl<'a> Calls<'a> {
     }
 
     /// What the agent asks for, from all that it has said of the call, and its files if it is an edit.
-    pub fn permission(&mut self, update: ToolCallUpdate) -> Result<(Permission, Option<Footprint>), Trouble> {
+    pub fn permission(&mut self, update: ToolCallUpdate) -> Result<Asked, Trouble> {
         let id = update.tool_call_id.clone();
         let mut call = self.take(&id)?.unwrap_or_else(|| self.blank());
         call.learn(update, self.turn.job().runtime);
@@ -125,8 +133,9 @@ impl<'a> Calls<'a> {
             ..Permission::default()
         };
         let edit = call.is_edit().then(|| call.footprint.clone());
+        let command = call.command.clone();
         self.put_back(id, call);
-        Ok((permission, edit))
+        Ok(Asked { permission, command, edit })
     }
 
     pub fn deny(&mut self, id: &ToolCallId) {

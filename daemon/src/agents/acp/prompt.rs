@@ -11,17 +11,14 @@ use agent_client_protocol::{
         TextContent, ToolCallId,
     },
 };
-use berth_protocol::{
-    api::{Fault, Permission},
-    work::Ending,
-};
+use berth_protocol::{api::Fault, work::Ending};
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
     Trouble,
-    calls::{Calls, MAX_ID_BYTES},
+    calls::{Asked, Calls, MAX_ID_BYTES},
     edits::{Footprint, notice},
     peer::{Incoming, Peer, read_answer},
     presets,
@@ -137,11 +134,11 @@ pub async fn run(
                 }
                 let for_reserving = site.reserver().is_some()
                     && presets::is_for_reserving(turn.job().runtime, &asked.tool_call);
-                let (permission, edit) = calls.permission(asked.tool_call)?;
-                if for_reserving && edit.is_none() && question.allow.is_some() {
+                let asked = calls.permission(asked.tool_call)?;
+                if for_reserving && asked.edit.is_none() && question.allow.is_some() {
                     answer(peer, turn, calls, question, Verdict::Allowed);
                 } else {
-                    waiting.push(decide(site, turn, question, permission, edit));
+                    waiting.push(decide(site, turn, question, asked));
                 }
             }
             Incoming::Request { id, .. } => peer.refuse(id, Error::method_not_found()),
@@ -154,8 +151,7 @@ async fn decide(
     site: &dyn Site,
     turn: &Turn,
     question: Question,
-    permission: Permission,
-    edit: Option<Footprint>,
+    Asked { permission, command, edit }: Asked,
 ) -> (Question, Verdict) {
     if question.allow.is_none() {
         let detail = format!(
@@ -165,7 +161,7 @@ async fn decide(
         notice(turn, "permission_unanswerable", detail);
         return (question, Verdict::Denied);
     }
-    let verdict = match (site.permit(turn, permission).await, edit) {
+    let verdict = match (site.permit(turn, permission, command.as_deref()).await, edit) {
         (false, _) => Verdict::Denied,
         (true, None) => Verdict::Allowed,
         (true, Some(files)) => match files.reserve(site, turn, true).await {

@@ -7,6 +7,7 @@ use berth_protocol::{
         Actor, ActorKind, Agent, AgentRequest, AgentRuntime, Approval, ApprovalState, Approver, Permission,
         RequestState, RuleAction, Subject,
     },
+    redact::MASK,
     rules,
     work::{Answer, Ending, MAX_COMMAND_BYTES},
 };
@@ -238,6 +239,11 @@ fn judge(agent: &Agent, request: &AgentRequest, asked: &mut Permission) -> RuleA
     if asked.about == Subject::Request {
         let shown = &request.prompt[..request.prompt.floor_char_boundary(MAX_COMMAND_BYTES)];
         (asked.command, asked.truncated) = (Some(shown.to_owned()), shown.len() < request.prompt.len());
+        asked.paths.clone_from(&request.attachments);
+        // Its sender can hide anything in what looks like a key, and only the machine shows that.
+        if request.attachments.iter().chain([&request.prompt]).any(|text| text.contains(MASK)) {
+            (asked.truncated, asked.needs) = (true, Approver::OwnerAtMachine);
+        }
         return RuleAction::Ask;
     }
     match rules::judge(&agent.rules, true, asked) {
