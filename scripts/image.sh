@@ -4,6 +4,8 @@ image=localhost/berth-machine:test
 server_image=localhost/berth:test
 # Stands for a user's own image: git and a shell, and nothing of Berth's.
 bare_image=localhost/berth-bare:test
+# Of cargo. Empty stands for the debug build.
+profile=
 image_context=$target/image
 base_image=localhost/berth-base:bookworm
 
@@ -65,12 +67,12 @@ build_programs() {
 }
 
 # build_static PROGRAM IMAGE...
-# Only the last link differs from the ordinary build, so no dependency is compiled again.
+# Only the last link differs from the ordinary build of $profile, so no dependency is compiled again.
 build_static() {
   local name
-  cargo rustc --locked --bin "$1" -- -C target-feature=+crt-static -C strip=symbols || return
+  cargo rustc --locked --profile "${profile:-dev}" --bin "$1" -- -C target-feature=+crt-static -C strip=symbols || return
   # The next ordinary build puts the dynamic one back under this name.
-  for name in "${@:2}"; do install -D "$target/debug/$1" "$image_context/$name/$1" || return; done
+  for name in "${@:2}"; do install -D "$target/${profile:-debug}/$1" "$image_context/$name/$1" || return; done
 }
 
 # build_image CLUSTER server|machine [FLAG...]
@@ -132,14 +134,13 @@ image_of() {
 # load_images CLUSTER
 load_images() {
   local name
-  for name in "$server_image" "$bare_image" "$image"; do
-    if [[ $1 == kind ]]; then
-      kind load docker-image --name "$kind_cluster" "$name"
-    else
-      load_missing_layers "$name"
-    fi
-  done
+  for name in "$server_image" "$bare_image" "$image"; do load_image "$1" "$name"; done
   export BERTH_TEST_IMAGE=$image BERTH_TEST_SERVER_IMAGE=$server_image BERTH_TEST_BARE_IMAGE=$bare_image
+}
+
+# load_image CLUSTER IMAGE
+load_image() {
+  if [[ $1 == kind ]]; then kind load docker-image --name "$kind_cluster" "$2"; else load_missing_layers "$2"; fi
 }
 
 # An OCI layout keeps the layers between runs, and containerd is sent only those that it lacks.

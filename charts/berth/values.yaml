@@ -134,6 +134,8 @@ machines:
   # For machines' Pods. A pull Secret must be in their namespace, and cover the server image too.
   pod:
     runtimeClassName: ""
+    # What each reserves, in quotes. Empty is 100m.
+    cpuRequest: ""
     # For the daemon and every command, such as a proxy's variables.
     env: []
     annotations: {}

@@ -66,6 +66,15 @@ mod witness;
 #[cfg(target_os = "linux")]
 mod worker;
 
+/// Public only for the benchmarks.
+#[cfg(target_os = "linux")]
+pub mod engine {
+    pub use crate::{
+        checkpoint::{Effort, Engine, Gateway, Result},
+        markers::Markers,
+    };
+}
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -62,8 +62,12 @@ impl Saver {
         Turn { saver: self, engine: self.engine.clone().lock_owned().await }
     }
 
-    /// Saves for ever. The workspace must be restored.
-    pub async fn run(&self, mut connection: watch::Receiver<Connection>) {
+    /// Saves for ever. The workspace must be restored. One that `is_new` has nothing urgent to save, and its
+    /// first commands go ahead.
+    pub async fn run(&self, mut connection: watch::Receiver<Connection>, is_new: bool) {
+        if is_new {
+            sleep(SPACING).await;
+        }
         let changes = self.engine.lock().await.changes().and_then(register);
         let (mut backstop, mut retry) = (BACKSTOP.0, SPACING);
         let (mut scanned_at, mut scan_cost) = (Instant::now(), Duration::ZERO);

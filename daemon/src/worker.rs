@@ -170,14 +170,16 @@ async fn serve(settings: Settings, namespace: Namespace, ending: CancellationTok
 impl Machine {
     async fn live(self: &Arc<Self>) {
         self.assigned().await;
-        if let Err(fault) = self.restore().await {
+        // A restarted daemon goes straight back to work, without seeming to start over.
+        let is_new = !self.saver.turn().await.with(|engine| engine.holds_work()).await;
+        if is_new && let Err(fault) = self.restore().await {
             tracing::error!(%fault, "the workspace cannot be restored");
             return self.enter(Phase::Broken, Some(fault));
         }
-        tokio::join!(self.work(), guard::run(self));
+        tokio::join!(self.work(is_new), guard::run(self));
     }
 
-    async fn work(self: &Arc<Self>) {
+    async fn work(self: &Arc<Self>, is_new: bool) {
         // What a setup has half done is nobody's work, and must not reach a branch.
         let trouble = setup::run(self).await;
         tracing::info!(setup_failed = trouble.is_some(), "ready");
@@ -186,7 +188,7 @@ impl Machine {
         // A shutdown must not cut it off within a call, which could then land after the last one.
         let machine = self.clone();
         tokio::spawn(async move { machine.keeper.run().await });
-        tokio::join!(self.saver.run(self.connection.clone()), self.report_idleness());
+        tokio::join!(self.saver.run(self.connection.clone(), is_new), self.report_idleness());
     }
 
     /// A command marks the machine busy as it starts. Clearing that only once a second keeps a run
@@ -204,10 +206,6 @@ impl Machine {
     }
 
     async fn restore(&self) -> Result<(), Fault> {
-        // A restarted daemon goes straight back to work, without seeming to start over.
-        if self.saver.turn().await.with(|engine| engine.holds_work()).await {
-            return Ok(());
-        }
         self.enter(Phase::Restoring, None);
         let mut connection = self.connection.clone();
         let (mut pause, mut attempts) = (Duration::from_millis(100), 0);

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{net::TcpListener, sync::mpsc, task::JoinHandle, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +55,9 @@ pub struct Server {
 impl Server {
     /// Returns once it takes requests. The forge and the runtime need not be up.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
+        // Each machine takes a descriptor, and the usual soft limit is 1,024.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let listener = bind(config.listen, "BERTH_LISTEN").await?;
         let gateway_listener = match config.gateway_listen {
             Some(address) => Some(bind(address, "BERTH_GATEWAY_LISTEN").await?),

@@ -132,7 +132,7 @@ impl Watch {
         let _ = tokio::time::timeout(LOOK_ANYWAY, self.signalled()).await;
     }
 
-    /// Waits for a signal. An open project gets one in every round of the janitor.
+    /// Waits for a signal. The janitor gives one to an open project that has changed, or has work under way.
     pub async fn signalled(&mut self) {
         if let Some(changes) = &mut self.changes {
             let _ = changes.changed().await;

@@ -12,6 +12,8 @@ use sqlx::{
 };
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// The pool tests a connection as it comes back. One that has rested for longer is tested again.
+const TRUSTED_FOR: Duration = Duration::from_millis(100);
 /// What is acknowledged has to survive a power cut, and a drained outbox to give its space back.
 const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
      PRAGMA journal_size_limit = 16777216";
@@ -31,9 +33,14 @@ pub async fn open(database: &Database, setting: &str) -> anyhow::Result<AnyPool>
         Database::Sqlite(_) => AnyPoolOptions::new().max_connections(1).after_connect(|connection, _| {
             Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
         }),
-        Database::Postgres(_) => AnyPoolOptions::new().max_connections(10).acquire_timeout(CONNECT_LIMIT),
+        Database::Postgres(_) => AnyPoolOptions::new()
+            .max_connections(10)
+            .acquire_timeout(CONNECT_LIMIT)
+            .before_acquire(|connection, about| {
+                Box::pin(async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) })
+            }),
     };
-    Ok(pool.connect_with(options(database, setting)?).await?)
+    Ok(pool.test_before_acquire(false).connect_with(options(database, setting)?).await?)
 }
 
 fn options(database: &Database, setting: &str) -> anyhow::Result<AnyConnectOptions> {

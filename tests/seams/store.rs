@@ -187,7 +187,7 @@ async fn confirming_and_rejecting_cut_the_outbox_at_the_right_place(database: &D
     let closed = berth_protocol::api::ProjectState::Closed;
     let closed = project.lifecycle.close(None, now()).entering(closed, None, now());
     store.change(&project, &closed.into(), now()).await.unwrap();
-    assert_eq!(store.unsettled_projects().await.unwrap(), std::slice::from_ref(&project.id));
+    assert_eq!(store.unsettled_projects().await.unwrap(), [(project.id.clone(), None)]);
     store.confirm(&project.id, Chain::Files, &entries[2], now()).await.unwrap();
     assert_eq!(store.unsettled_projects().await.unwrap(), []);
 }

@@ -23,6 +23,8 @@ use crate::connection::{self, CHUNK_BYTES, Incoming, Tunnel};
 
 /// A peer that has not finished by then is dropped, so that strangers cannot hold sockets open.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
+/// Every tunnel holds this much, however idle.
+const READ_BYTES: usize = 16 << 10;
 
 /// Opens a tunnel over a fresh connection to the gateway. `host` is for the `Host` header. A
 /// refused key is [`io::ErrorKind::PermissionDenied`].
@@ -135,7 +137,7 @@ impl Callback for AgreeOnVersion {
 
 fn limits() -> WebSocketConfig {
     WebSocketConfig::default()
-        .read_buffer_size(CHUNK_BYTES)
+        .read_buffer_size(READ_BYTES)
         .max_frame_size(Some(CHUNK_BYTES))
         .max_message_size(Some(CHUNK_BYTES))
 }

@@ -2,11 +2,12 @@
 
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, Read, Seek, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
@@ -15,10 +16,14 @@ use berth_protocol::CommitId;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::failure::{Failure, Result};
+use crate::agents::acp::detect;
 use crate::settings::DEFAULT_PATH;
 
 /// How much of git's complaint goes into a failure.
 const COMPLAINT_BYTES: usize = 1000;
+
+/// By its whole path: given a bare name and a changed environment, the standard library forks.
+static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| detect::find("git", &search_path()));
 
 /// One run of git. Its input and output are files in memory, which unlike pipes cannot deadlock
 /// and unlike files on disk still work when the disk is full.
@@ -33,9 +38,9 @@ pub struct Git {
 impl Git {
     /// The directory is named outright, so git never goes looking for another.
     pub fn new(git_dir: &Path, name: &'static str) -> Self {
-        let mut command = Command::new("git");
+        let mut command = Command::new(PROGRAM.as_deref().unwrap_or("git".as_ref()));
         command.arg(name).current_dir("/").stdin(Stdio::null()).env_clear();
-        command.env("PATH", env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into()));
+        command.env("PATH", search_path());
         command.env("GIT_DIR", git_dir).envs([
             ("LC_ALL", "C"),
             ("GIT_CONFIG_NOSYSTEM", "1"),
@@ -197,6 +202,10 @@ impl Drop for Running {
 /// Reads an id that git printed.
 pub fn commit_id(text: &str) -> Result<CommitId> {
     text.trim().parse().map_err(|error| Failure::Damaged(format!("git printed what is {error}")))
+}
+
+fn search_path() -> OsString {
+    env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into())
 }
 
 fn memory_file() -> io::Result<File> {

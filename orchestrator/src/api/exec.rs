@@ -26,7 +26,7 @@ use super::{
     stream::frame as event,
     validate,
 };
-use crate::{clock, gateway::bounded_fault};
+use crate::gateway::bounded_fault;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 
@@ -64,7 +64,7 @@ pub async fn exec(
     let timeout_seconds =
         validate::within("timeout_seconds", request.timeout_seconds.unwrap_or(3600), 1..=86_400)?;
 
-    api.store.touch(&id, clock::now()).await?;
+    api.note_activity(&id).await;
     let (project, machine) = api.await_machine(&id).await?;
     let mut env = project.spec.environment();
     env.extend(request.env.unwrap_or_default());

@@ -26,6 +26,8 @@ pub struct PodOptions {
     pub labels: BTreeMap<String, String>,
     pub image_pull_secrets: Vec<LocalObjectReference>,
     pub env: Vec<EnvVar>,
+    /// Berth's own name, for what the container reserves.
+    pub cpu_request: Option<String>,
 }
 
 pub(super) fn options(text: &str) -> Result<PodOptions, String> {
@@ -39,6 +41,9 @@ pub(super) fn options(text: &str) -> Result<PodOptions, String> {
         serde_path_to_error::deserialize(json).map_err(|error| error.to_string())?;
     for name in [&mut options.runtime_class_name, &mut options.priority_class_name] {
         name.take_if(|name| name.is_empty());
+    }
+    if let Some(request) = &options.cpu_request {
+        super::parse::cpu(request).map_err(|why| format!("cpuRequest: {why}"))?;
     }
     let is_berths = |label: &&String| {
         label.starts_with("berth/")
@@ -88,6 +93,7 @@ mod tests {
     fn pod_options_that_are_wrong_say_where() {
         for (text, said) in [
             ("[]", "JSON object"),
+            (r#"{"cpuRequest": "little"}"#, "cpuRequest"),
             ("{", "JSON object"),
             (r#"{"runtimeClass": "gvisor"}"#, "`runtimeClassName`"),
             (r#"{"nodeSelector": {"pool": 1}}"#, "nodeSelector.pool"),

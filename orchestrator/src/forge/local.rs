@@ -201,7 +201,7 @@ fn draft(parent: &Path, prefix: &str) -> io::Result<TempDir> {
 }
 
 fn init(directory: &Path) -> io::Result<()> {
-    let output = Command::new("git")
+    let output = Command::new(crate::runtime::git_program())
         .args(["init", "--quiet", "--bare", "--template=", "--initial-branch=main", "--object-format=sha1"])
         .arg(directory)
         .env_clear()

@@ -92,7 +92,10 @@ impl Door {
     }
 
     fn place_for(&mut self, source: Option<IpAddr>) -> Option<OwnedSemaphorePermit> {
-        self.strangers.retain(|_, places| places.strong_count() > 0);
+        // Only when it would grow, so that a crowd does not cost its square.
+        if self.strangers.len() == self.strangers.capacity() {
+            self.strangers.retain(|_, places| places.strong_count() > 0);
+        }
         let places = self.strangers.get(&source).and_then(Weak::upgrade);
         let places = places.unwrap_or_else(|| Arc::new(Semaphore::new(STRANGERS_PER_SOURCE)));
         self.strangers.insert(source, Arc::downgrade(&places));

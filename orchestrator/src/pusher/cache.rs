@@ -56,6 +56,16 @@ pub struct Commit<'a> {
     pub message: &'a str,
 }
 
+impl Commit<'_> {
+    pub fn text(&self) -> String {
+        let Self { tree, parents, time, message } = self;
+        let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
+        format!(
+            "tree {tree}\n{parents}author {AUTHOR} {time} +0000\ncommitter {AUTHOR} {time} +0000\n\n{message}\n"
+        )
+    }
+}
+
 impl Cache {
     pub async fn create(parent: &Path) -> anyhow::Result<Self> {
         tokio::fs::create_dir_all(parent).await?;
@@ -180,16 +190,8 @@ impl Cache {
     }
 
     pub async fn commit(&self, commit: Commit<'_>) -> anyhow::Result<CommitId> {
-        let Commit { tree, parents, time, message } = commit;
-        let parents: String = parents.iter().map(|parent| format!("parent {parent}\n")).collect();
-        let text = format!(
-            "tree {tree}\n{parents}author {AUTHOR} {time} +0000\ncommitter {AUTHOR} {time} +0000\n\n{message}\n"
-        );
-        Ok(self
-            .git(&["hash-object", "-t", "commit", "-w", "--stdin"])
-            .text(text.as_bytes())
-            .await?
-            .parse()?)
+        let write = self.git(&["hash-object", "-t", "commit", "-w", "--stdin"]);
+        Ok(write.text(commit.text().as_bytes()).await?.parse()?)
     }
 
     /// The refs that a commit of the history chain records, if it records them soundly.

@@ -9,7 +9,7 @@ use tokio_util::io::StreamReader;
 
 use super::{
     Failure, Pusher,
-    cache::{Cache, Commit},
+    cache::Cache,
     remote::{Branches, Remote},
 };
 use crate::{
@@ -221,20 +221,10 @@ pub(super) async fn begin(
     remote: &Remote,
     branch: &str,
 ) -> Result<Option<(String, CommitId)>, Failure> {
-    let root = root(cache, project).await?;
+    let root = super::root::stored(cache, project).await?;
     match remote.push(cache, branch, &root).await? {
         Ok(()) => Ok(Some((branch.to_owned(), root))),
         Err(refusal) if refusal.error.trouble == Trouble::Protected => Ok(None),
         Err(refusal) => Err(refusal.into()),
     }
-}
-
-/// The empty commit that a project starts from. It can be made again at any time, so a machine
-/// need not wait for the forge, and the two still agree on where `main` began.
-pub(super) async fn root(cache: &Cache, project: &Project) -> anyhow::Result<CommitId> {
-    let tree = cache.git(&["mktree"]).text(&[]).await?;
-    let message = format!("Start the project\n\nBerth-Project: {}", project.id);
-    cache
-        .commit(Commit { tree: &tree, parents: &[], time: project.created_at.as_second(), message: &message })
-        .await
 }

@@ -11,7 +11,6 @@ use berth_protocol::{
 use super::{
     Failure,
     cache::{Cache, Commit},
-    chains,
     remote::{Branches, Refusal, Remote},
 };
 use crate::{
@@ -104,7 +103,7 @@ impl<'a> Workspace<'a> {
             (None, Some(last)) if cache.has_commits([&last.commit]).await? => {
                 GitState::on_branch(&last.branch, last.commit.clone())
             }
-            (None, _) => GitState::on_branch(MAIN_BRANCH, chains::root(cache, project).await?),
+            (None, _) => GitState::on_branch(MAIN_BRANCH, super::root::stored(cache, project).await?),
         };
         Ok(Self { cache, project, tree, time, history: tips.history.clone(), state })
     }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use nix::sys::resource::{Resource, setrlimit};
+use nix::{libc, sys::resource::Resource};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     process::{Child, Command},
@@ -60,6 +60,7 @@ pub struct Git {
     command: Command,
     name: String,
     settings: usize,
+    limits: Vec<(Resource, u64)>,
 }
 
 /// How a run ended.
@@ -71,7 +72,7 @@ pub struct Outcome {
 
 impl Git {
     pub fn new(directory: &Path, arguments: &[&str]) -> Self {
-        let mut command = Command::new("git");
+        let mut command = Command::new(crate::runtime::git_program());
         command.args(arguments).env_clear().kill_on_drop(true);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("GIT_DIR", directory).env("HOME", directory).envs([
@@ -84,25 +85,31 @@ impl Git {
             ("GIT_ALLOW_PROTOCOL", "file:http:https"),
         ]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let git = Self { command, name: format!("git {}", arguments.first().unwrap_or(&"")), settings: 0 };
+        let name = format!("git {}", arguments.first().unwrap_or(&""));
+        let git = Self { command, name, settings: 0, limits: vec![(Resource::RLIMIT_CORE, 0)] };
         CONFIG
             .iter()
             .fold(git.limit(Resource::RLIMIT_DATA, MEMORY_LIMIT), |git, (key, value)| git.config(key, value))
     }
 
-    /// The hard limit is one higher, so that a run which uses up its CPU time ends in SIGXCPU.
-    #[allow(unsafe_code)]
     pub fn limit(mut self, resource: Resource, limit: u64) -> Self {
-        // SAFETY: between fork and exec the closure makes system calls, and neither allocates nor locks.
-        unsafe {
-            self.command.pre_exec(move || {
-                // These fail only if a limit is lower already.
-                let _ = setrlimit(resource, limit, limit + 1);
-                let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-                Ok(())
-            });
-        }
+        self.limits.push((resource, limit));
         self
+    }
+
+    /// The limits are set from outside, before git has any input. Setting them in the child would take a
+    /// fork, which stalls the whole server for as long as its page tables are copied.
+    #[allow(unsafe_code)]
+    fn spawn(&mut self) -> anyhow::Result<Child> {
+        let child = self.command.spawn().context("cannot run git; is it installed?")?;
+        let pid = child.id().context("git has no process id")?;
+        for &(resource, limit) in &self.limits {
+            // The hard limit is one higher, so that a run which uses up its CPU time ends in SIGXCPU.
+            let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit + 1 };
+            // SAFETY: it only reads `limit`. It fails only if a limit is lower already.
+            unsafe { libc::prlimit(pid.cast_signed(), resource as _, &limit, std::ptr::null_mut()) };
+        }
+        Ok(child)
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -147,8 +154,8 @@ impl Git {
     }
 
     async fn print_into(mut self, sink: &mut (impl AsyncWrite + Unpin), limit: u64) -> anyhow::Result<u64> {
-        let mut child =
-            self.command.stdin(Stdio::null()).stderr(Stdio::null()).spawn().context("cannot run git")?;
+        self.command.stdin(Stdio::null()).stderr(Stdio::null());
+        let mut child = self.spawn()?;
         let mut stdout = child.stdout.take().context("git has no output")?.take(limit);
         Ok(tokio::time::timeout(TIME_LIMIT, tokio::io::copy(&mut stdout, sink)).await??)
     }
@@ -166,7 +173,7 @@ impl Git {
 
     /// An error is a failure to run it or to read `input`, not its own failure.
     pub async fn run(mut self, input: impl AsyncRead + Unpin) -> anyhow::Result<Outcome> {
-        let child = self.command.spawn().context("cannot run git; is it installed?")?;
+        let child = self.spawn()?;
         let outcome = tokio::time::timeout(TIME_LIMIT, converse(child, input)).await;
         outcome.with_context(|| format!("{} took over 30 minutes", self.name))?.context(self.name)
     }

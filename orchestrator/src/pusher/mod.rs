@@ -12,6 +12,7 @@ mod rebuild;
 mod relocate;
 mod remote;
 mod restore;
+mod root;
 mod schedule;
 mod source;
 

@@ -6,7 +6,7 @@ use berth_protocol::{
     history::{GitState, MAIN_BRANCH},
     tunnel::{Chain, Restore},
 };
-use tokio::fs::File;
+use tokio::io::AsyncRead;
 
 use super::{
     Failure, Pusher,
@@ -15,7 +15,10 @@ use super::{
     final_push::Workspace,
     origin,
     remote::Branches,
+    root,
 };
+
+type Pack = Box<dyn AsyncRead + Send + Unpin>;
 use crate::{
     project::{Project, Tips},
     store::Adoption,
@@ -23,11 +26,11 @@ use crate::{
 
 impl Pusher {
     /// What the project's live machine is to start with, and the pack that holds it.
-    pub async fn restore(&self, project: &ProjectId, machine: &MachineId) -> Result<(Restore, File), Fault> {
+    pub async fn restore(&self, project: &ProjectId, machine: &MachineId) -> Result<(Restore, Pack), Fault> {
         self.try_restore(project, machine).await.map_err(|failure| failure.fault(project))
     }
 
-    async fn try_restore(&self, id: &ProjectId, machine: &MachineId) -> Result<(Restore, File), Failure> {
+    async fn try_restore(&self, id: &ProjectId, machine: &MachineId) -> Result<(Restore, Pack), Failure> {
         let project = self.read(id).await?;
         if project.machine.as_ref().is_none_or(|live| live.id != *machine) {
             return Err(Failure::Project(Fault::new(
@@ -39,8 +42,8 @@ impl Pusher {
         let untouched =
             CHAINS.iter().all(|&chain| saves.chain(chain).tip.is_none()) && saves.delivery.is_none();
         if untouched && (project.spec.source.is_none() || project.used_machine().is_some()) {
-            // With a cache of its own, a new project need not queue behind a push that hangs.
-            return Ok(self.begin(&Cache::create(&self.caches).await?, &project).await?);
+            // It needs no cache, so a new project does not queue behind a push that hangs.
+            return Ok(begin(&project)?);
         }
         self.at_bench(id, async |bench| {
             let mut project = self.read(id).await?;
@@ -109,20 +112,12 @@ impl Pusher {
         Ok(())
     }
 
-    async fn begin(&self, cache: &Cache, project: &Project) -> anyhow::Result<(Restore, File)> {
-        let root = chains::root(cache, project).await?;
-        let pack = cache.pack(&[&root], None).await?;
-        let state = GitState::on_branch(MAIN_BRANCH, root.clone());
-        let tracking = state.branches.clone();
-        Ok((Restore { checkpoint: None, history: None, files: root, state, tracking }, pack))
-    }
-
     async fn resume(
         &self,
         bench: &mut Bench,
         project: &Project,
         branches: &Branches,
-    ) -> Result<(Restore, File), Failure> {
+    ) -> Result<(Restore, Pack), Failure> {
         let mut tips = [None, None];
         for (chain, tip) in CHAINS.into_iter().zip(&mut tips) {
             let (last, _) = self.unpack(bench, project, chain).await?;
@@ -132,7 +127,7 @@ impl Pusher {
         let mut files = match (&checkpoint, &project.saves.delivery) {
             (Some(checkpoint), _) => checkpoint.clone(),
             (None, Some(last)) if project.used_machine().is_none() => last.commit.clone(),
-            (None, _) => chains::root(cache, project).await?,
+            (None, _) => root::stored(cache, project).await?,
         };
 
         let workspace =
@@ -151,6 +146,14 @@ impl Pusher {
         whole.extend(Some(&files).filter(|files| checkpoint.as_ref() != Some(files)));
         let _turn = self.heavy_runs.acquire().await.map_err(anyhow::Error::from)?;
         let pack = cache.pack(&whole, checkpoint.as_ref()).await?;
-        Ok((Restore { checkpoint, history, files, state, tracking }, pack))
+        Ok((Restore { checkpoint, history, files, state, tracking }, Box::new(pack)))
     }
+}
+
+fn begin(project: &Project) -> anyhow::Result<(Restore, Pack)> {
+    let (root, pack) = root::packed(project)?;
+    let state = GitState::on_branch(MAIN_BRANCH, root.clone());
+    let tracking = state.branches.clone();
+    let restore = Restore { checkpoint: None, history: None, files: root, state, tracking };
+    Ok((restore, Box::new(std::io::Cursor::new(pack))))
 }

@@ -85,7 +85,7 @@ impl Pusher {
         // A bare repository's HEAD may name no branch, or one of another project's chains.
         let candidates = [&branch].into_iter().chain(&default).chain(branches.keys());
         let base = candidates.filter(|name| project.may_move(name)).find_map(|name| branches.get(name));
-        let root = chains::root(cache, project).await?;
+        let root = super::root::stored(cache, project).await?;
         let base = base.unwrap_or(&root);
 
         let history = match branches.get(&project.chain_branch(Chain::History)) {

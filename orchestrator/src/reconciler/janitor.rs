@@ -4,16 +4,23 @@
 //! know may hold work that a restored database has forgotten, so it is left alone, unless
 //! it has no disk.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
-use berth_protocol::MachineId;
+use berth_protocol::{MachineId, ProjectId};
 
 use super::Reconciler;
-use crate::{clock, crash, runtime::Observed, store::MachineState};
+use crate::{
+    clock, crash,
+    replicas::News,
+    runtime::Observed,
+    store::{MachineState, Rest},
+};
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(30);
 /// How long the record of a blank machine outlives it.
 const UNUSED_MACHINES_KEPT: Duration = Duration::from_secs(86_400);
+/// For each so many machines that the runtime lists, one more round passes before it is asked again.
+const LISTED_IN_A_ROUND: usize = 1000;
 
 impl Reconciler {
     pub async fn destroy(&self, machine: &MachineId) -> anyhow::Result<Option<Duration>> {
@@ -46,18 +53,41 @@ impl Reconciler {
 
     /// Never returns. The first round is what resumes all work after a restart.
     pub async fn make_rounds(&self) {
+        let (mut resting, mut rounds_until_list) = (HashMap::new(), 0_usize);
         loop {
-            if let Err(error) = self.round().await {
+            let round = async {
+                self.stir(&mut resting).await?;
+                self.tidy().await?;
+                rounds_until_list = match rounds_until_list.checked_sub(1) {
+                    Some(fewer) => fewer,
+                    None => self.sweep().await? / LISTED_IN_A_ROUND,
+                };
+                anyhow::Ok(())
+            };
+            if let Err(error) = round.await {
                 tracing::warn!(error = format!("{error:#}"), "the janitor will try again");
             }
             tokio::time::sleep(ROUND_INTERVAL).await;
         }
     }
 
-    async fn round(&self) -> anyhow::Result<()> {
-        for project in self.store.unsettled_projects().await? {
-            self.signals.changed(&project);
+    /// Has every unsettled project looked at, but for those that are at rest as they were in the last
+    /// round: an idle project costs no query of its own. Every replica does this for itself.
+    async fn stir(&self, resting: &mut HashMap<ProjectId, Rest>) -> anyhow::Result<()> {
+        let unsettled = self.store.unsettled_projects().await?;
+        let before = std::mem::take(resting);
+        for (project, rest) in unsettled {
+            let in_touch = |machine: &MachineId| self.links.contact(machine).ready().is_some();
+            let rest = rest.filter(|rest| rest.machine.as_ref().is_none_or(in_touch));
+            if rest.is_none() || rest.as_ref() != before.get(&project) {
+                self.signals.hear(News::Changed { project: project.clone() });
+            }
+            resting.extend(rest.map(|rest| (project, rest)));
         }
+        Ok(())
+    }
+
+    async fn tidy(&self) -> anyhow::Result<()> {
         // The gateway ends these on time, but only for a machine that is in touch.
         for project in self.store.projects_with_overdue_requests(clock::now()).await? {
             self.store.end_overdue(&project, clock::now()).await?;
@@ -71,18 +101,23 @@ impl Reconciler {
         }
         self.store.forget_unused_machines(clock::now() - UNUSED_MACHINES_KEPT).await?;
         self.store.drop_abandoned_uploads().await?;
-        self.store.forget_old_keys(clock::now()).await?;
-        for machine in self.runtime.list().await? {
-            match self.store.machine(&machine).await? {
+        self.store.forget_old_keys(clock::now()).await
+    }
+
+    /// Holds what the runtime has against the store, and says how many machines that is.
+    async fn sweep(&self) -> anyhow::Result<usize> {
+        let (listed, standing) = (self.runtime.list().await?, self.store.standing_machines().await?);
+        for machine in listed.iter().filter(|machine| !standing.contains(*machine)) {
+            match self.store.machine(machine).await? {
                 // A slow create can land after the destroy that was meant to undo it.
-                Some(record) if record.state == MachineState::Destroyed => self.signals.retired(&machine),
+                Some(record) if record.state == MachineState::Destroyed => self.signals.retired(machine),
                 Some(_) => {}
-                None if self.runtime.observe(&machine).await == Observed::Gone => {
-                    self.signals.retired(&machine)
+                None if self.runtime.observe(machine).await == Observed::Gone => {
+                    self.signals.retired(machine)
                 }
                 None => tracing::warn!(%machine, "the store does not know this machine, so it is left alone"),
             }
         }
-        Ok(())
+        Ok(listed.len())
     }
 }

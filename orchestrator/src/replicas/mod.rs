@@ -189,7 +189,7 @@ impl Replicas {
 
     /// Makes up for the signals that went to another replica, or got lost.
     async fn look_at_everything(&self) -> anyhow::Result<()> {
-        for project in self.store.unsettled_projects().await? {
+        for (project, _) in self.store.unsettled_projects().await? {
             self.signals.hear(News::Changed { project });
         }
         for machine in self.store.retired_machines().await? {

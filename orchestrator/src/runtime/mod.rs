@@ -151,3 +151,10 @@ pub enum Verdict {
     Warning,
     Failed,
 }
+
+/// By its whole path: given a bare name and a changed environment, the standard library forks.
+pub(crate) fn git_program() -> &'static std::path::Path {
+    static GIT: std::sync::LazyLock<Option<std::path::PathBuf>> =
+        std::sync::LazyLock::new(|| local::find_program("git"));
+    GIT.as_deref().unwrap_or("git".as_ref())
+}

@@ -47,6 +47,12 @@ impl Store {
         rows.iter().map(|row| present(row.parsed("id"))).collect()
     }
 
+    /// Those that are blank or live.
+    pub async fn standing_machines(&self) -> anyhow::Result<std::collections::HashSet<MachineId>> {
+        let select = sqlx::query("SELECT id FROM machines WHERE state IN ('blank', 'live')");
+        select.fetch_all(&self.pool).await?.iter().map(|row| present(row.parsed("id"))).collect()
+    }
+
     /// Leaves the machine to the janitor unless a project has claimed it, and says whether it did.
     pub async fn revoke_blank(&self, id: &MachineId, now: Timestamp) -> anyhow::Result<bool> {
         let update = sqlx::query(

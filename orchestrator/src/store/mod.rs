@@ -52,7 +52,7 @@ pub use paired::{PairedFilter, PairedMachine, Presence};
 pub use pairings::{MOST_PAIRED, MOST_PAIRINGS, PairingRecord, Redemption};
 pub use pool::{Blank, Pause};
 pub use previews::PreviewRecord;
-pub use projects::{Change, Cursor, Filter, MachineChange};
+pub use projects::{Change, Cursor, Filter, MachineChange, Rest};
 pub use replicas::{Member, Seat};
 pub use replies::Turn;
 pub use search::Search;

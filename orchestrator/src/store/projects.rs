@@ -5,6 +5,7 @@ use berth_protocol::{
     api::{DesiredState, ProjectState},
     tunnel::Chain,
 };
+use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use secrecy::SecretString;
 use sqlx::{AnyConnection, Row, any::AnyRow};
@@ -117,6 +118,14 @@ pub enum MachineChange {
     Retire,
 }
 
+/// What a project that merely runs must differ in to be worth another look.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rest {
+    pub generation: i64,
+    pub machine: Option<MachineId>,
+    pub replica: Option<String>,
+}
+
 /// Which projects to list.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
@@ -199,15 +208,30 @@ impl Store {
         rows.iter().map(|row| self.read_project(row)).collect()
     }
 
-    /// The projects for which the reconciler or the pusher may have something to do.
-    pub async fn unsettled_projects(&self) -> anyhow::Result<Vec<ProjectId>> {
-        let rows = sqlx::query(
-            "SELECT id FROM projects
-             WHERE state IN ('starting', 'running', 'closing', 'blocked') OR (state = 'closed' AND desired = 'running')
-             UNION SELECT project_id FROM outbox
-             UNION SELECT project_id FROM saves WHERE trouble IS NOT NULL OR owed > 0",
+    /// The projects for which the reconciler or the pusher may have something to do. One that merely
+    /// runs, with nothing to push and no request, comes with its [`Rest`].
+    pub async fn unsettled_projects(&self) -> anyhow::Result<Vec<(ProjectId, Option<Rest>)>> {
+        let select = sqlx::query(
+            "SELECT p.id, m.id AS machine_id, m.replica,
+                    CASE WHEN p.state = 'running' AND stirring.id IS NULL AND s.refusals IS NULL
+                              AND (s.repository IS NOT NULL OR m.id IS NULL) THEN p.generation END AS generation
+             FROM projects p JOIN saves s ON s.project_id = p.id
+             LEFT JOIN machines m ON m.project_id = p.id AND m.state = 'live'
+             LEFT JOIN (SELECT project_id AS id FROM outbox
+                        UNION SELECT project_id FROM saves WHERE trouble IS NOT NULL OR owed > 0
+                        UNION SELECT project_id FROM requests WHERE ended_at IS NULL) AS stirring ON stirring.id = p.id
+             WHERE p.state IN ('starting', 'running', 'closing', 'blocked')
+                OR (p.state = 'closed' AND p.desired = 'running') OR stirring.id IS NOT NULL",
         );
-        rows.fetch_all(&self.pool).await?.iter().map(|row| present(row.parsed("id"))).collect()
+        let read = |row: AnyRow| {
+            let (machine, replica) = (row.parsed("machine_id")?, row.try_get("replica")?);
+            let generation = row.try_get::<Option<i64>, _>("generation")?;
+            Ok((
+                present(row.parsed("id"))?,
+                generation.map(|generation| Rest { generation, machine, replica }),
+            ))
+        };
+        select.fetch(&self.pool).map(|row| read(row?)).try_collect().await
     }
 
     /// Makes the change unless the project has been written since `seen` was read, and says whether it did.

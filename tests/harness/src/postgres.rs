@@ -28,12 +28,21 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn start() -> Self {
+        Self::start_with(&["-F"]).await
+    }
+
+    /// It waits for the disk as in production, and can count its statements.
+    pub async fn start_durable() -> Self {
+        Self::start_with(&["-c", "shared_preload_libraries=pg_stat_statements"]).await
+    }
+
+    async fn start_with(options: &[&str]) -> Self {
         let programs = programs();
         let password: String = std::iter::repeat_with(fastrand::alphanumeric).take(24).collect();
         let mut log = String::new();
         // PostgreSQL cannot choose its own port, and another test may take ours before it binds.
         for _ in 0..ATTEMPTS {
-            let mut postgres = Self::launch(&programs, &password).await;
+            let mut postgres = Self::launch(&programs, &password, options).await;
             if wait::until("PostgreSQL to start", async || postgres.started()).await {
                 return postgres;
             }
@@ -42,7 +51,7 @@ impl Postgres {
         panic!("PostgreSQL did not start:\n{log}");
     }
 
-    async fn launch(programs: &Path, password: &str) -> Self {
+    async fn launch(programs: &Path, password: &str, options: &[&str]) -> Self {
         let directory = TempDir::with_prefix("berth-postgres-").expect("a temporary directory");
         let password_file = directory.path().join("password");
         fs::write(&password_file, password).expect("a password file");
@@ -61,7 +70,8 @@ impl Postgres {
         let port =
             TcpListener::bind("127.0.0.1:0").and_then(|free| free.local_addr()).expect("a port").port();
         let server = command(&programs.join("postgres"), directory.path())
-            .args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-F"])
+            .args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""])
+            .args(options)
             .stdout(Stdio::null())
             .stderr(File::create(directory.path().join("log")).expect("a log file"))
             .spawn()

@@ -6,7 +6,7 @@ use berth_protocol::{CommitId, history::GitState};
 
 use crate::{
     project::Project,
-    pusher::{cache::Cache, chains, remote::Branches},
+    pusher::{cache::Cache, remote::Branches},
 };
 
 /// How many branches may cost a run of git each. The others appear with the first fetch.
@@ -24,7 +24,7 @@ pub async fn tracking(
     let Some(head) = state.head_commit() else { return Ok(tracking) };
     let mut first = Branches::new();
     if branches.is_empty() {
-        first.insert(project.work_branch(), chains::root(cache, project).await?);
+        first.insert(project.work_branch(), crate::pusher::root::stored(cache, project).await?);
     }
 
     let mut compared = 0;

@@ -10,7 +10,7 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_protocol::MachineId;
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::{
     Api,
     runtime::watcher::{self, Event, watcher},
@@ -111,10 +111,8 @@ impl Pods {
         Ok(())
     }
 
-    fn entry(&self, mut pod: Pod) -> Option<(MachineId, Arc<Pod>)> {
-        // The larger part of a Pod, and of no use here.
-        pod.metadata.managed_fields = None;
-        Some((self.installation.machine_of(&pod.metadata)?, Arc::new(pod)))
+    fn entry(&self, pod: Pod) -> Option<(MachineId, Arc<Pod>)> {
+        Some((self.installation.machine_of(&pod.metadata)?, Arc::new(gist(pod))))
     }
 
     /// Deletions that the watch missed are not replayed: they show as what the new list lacks.
@@ -140,4 +138,28 @@ impl Pods {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// What is read of a Pod. The whole takes several times the memory of its machine's tunnel.
+fn gist(mut pod: Pod) -> Pod {
+    let named = |containers: Vec<Container>| {
+        let named = |Container { name, image, .. }| Container { name, image, ..Container::default() };
+        Box::<[_]>::from_iter(containers.into_iter().map(named)).into_vec()
+    };
+    (pod.metadata.managed_fields, pod.metadata.annotations) = (None, None);
+    pod.spec = pod.spec.map(|spec| PodSpec {
+        node_name: spec.node_name,
+        containers: named(spec.containers),
+        init_containers: spec.init_containers.map(named),
+        ..PodSpec::default()
+    });
+    if let Some(status) = &mut pod.status {
+        for containers in status.container_statuses.iter_mut().chain(&mut status.init_container_statuses) {
+            containers
+                .iter_mut()
+                .for_each(|it| (it.resources, it.volume_mounts, it.allocated_resources) = (None, None, None));
+            containers.shrink_to_fit();
+        }
+    }
+    pod
 }

@@ -15,7 +15,10 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ObjectMeta};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{config::KubernetesRuntime, runtime::Shape};
+use crate::{
+    config::{KubernetesRuntime, PodOptions},
+    runtime::Shape,
+};
 
 pub const CONTAINER: &str = "machine";
 /// The init container that adds `berthd`.
@@ -31,7 +34,7 @@ const MACHINE_LABEL: &str = "berth/machine";
 /// How long a daemon has for its last checkpoint when someone else deletes or drains its Pod.
 const GRACE_SECONDS: i64 = 120;
 /// Machines mostly wait for a model or a person, so they reserve little CPU and burst to their limit.
-const CPU_REQUEST: (&str, f64) = ("100m", 0.1);
+const CPU_REQUEST: &str = "100m";
 
 const DISKS: [(&str, &str); 4] = [
     ("workspace", machine::WORKSPACE),
@@ -135,7 +138,10 @@ pub fn pod(
     Pod {
         metadata,
         spec: Some(PodSpec {
-            init_containers: settings.daemon_image.as_ref().map(|image| vec![installer(image, shape)]),
+            init_containers: settings
+                .daemon_image
+                .as_ref()
+                .map(|image| vec![installer(image, shape, options)]),
             containers: vec![container(machine, shape, settings)],
             volumes: Some(volumes(machine, shape.disk, settings)),
             runtime_class_name: options.runtime_class_name.clone(),
@@ -182,16 +188,16 @@ fn container(machine: &MachineId, shape: &Shape, settings: &KubernetesRuntime) -
         working_dir: Some(machine::WORKSPACE.into()),
         env: Some([&own, settings.options.env.as_slice()].concat()),
         volume_mounts: Some(DISKS.into_iter().map(mount).chain(read_only).collect()),
-        ..confined(CONTAINER, &shape.image, vec![daemon, "run".into()], shape)
+        ..confined(CONTAINER, &shape.image, vec![daemon, "run".into()], shape, &settings.options)
     }
 }
 
 /// A Pod reserves the most that any one step asks for, so the machine's own resources cost nothing here.
-fn installer(image: &str, shape: &Shape) -> Container {
+fn installer(image: &str, shape: &Shape, options: &PodOptions) -> Container {
     let command = vec![PACKAGED_DAEMON.into(), "install".into(), added_daemon()];
     Container {
         volume_mounts: Some(vec![mount(DAEMON_VOLUME)]),
-        ..confined(INSTALLER, image, command, shape)
+        ..confined(INSTALLER, image, command, shape, options)
     }
 }
 
@@ -203,14 +209,20 @@ fn mount((name, path): (&str, &str)) -> VolumeMount {
     VolumeMount { name: name.into(), mount_path: path.into(), ..VolumeMount::default() }
 }
 
-pub fn confined(name: &str, image: &str, command: Vec<String>, shape: &Shape) -> Container {
+pub fn confined(
+    name: &str,
+    image: &str,
+    command: Vec<String>,
+    shape: &Shape,
+    options: &PodOptions,
+) -> Container {
     Container {
         name: name.into(),
         image: Some(image.into()),
         // With `Always`, a daemon could not restart over its files while the registry is down.
         image_pull_policy: Some("IfNotPresent".into()),
         command: Some(command),
-        resources: Some(resources(shape)),
+        resources: Some(resources(shape, options)),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
@@ -249,25 +261,25 @@ fn volumes(machine: &MachineId, quota: u64, settings: &KubernetesRuntime) -> Vec
 
 /// All of the memory is reserved, because a node that runs short first evicts the Pods that use
 /// more than they asked for, and does so without grace.
-fn resources(shape: &Shape) -> ResourceRequirements {
+fn resources(shape: &Shape, options: &PodOptions) -> ResourceRequirements {
     let amounts = |cpu: &str| {
         let amounts = [("cpu", cpu), ("memory", &shape.memory)];
         Some(amounts.map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned()))).into())
     };
     ResourceRequirements {
-        requests: amounts(cpu_request(&shape.cpu)),
+        requests: amounts(cpu_request(options.cpu_request.as_deref().unwrap_or(CPU_REQUEST), &shape.cpu)),
         limits: amounts(&shape.cpu),
         claims: None,
     }
 }
 
 /// A request above the limit is invalid.
-fn cpu_request(limit: &str) -> &str {
-    let cores = match limit.strip_suffix('m') {
-        Some(thousandths) => thousandths.parse().map(|amount: f64| amount / 1000.0),
-        None => limit.parse(),
+fn cpu_request<'a>(wanted: &'a str, limit: &'a str) -> &'a str {
+    let cores = |quantity: &str| match quantity.strip_suffix('m') {
+        Some(thousandths) => thousandths.parse().ok().map(|amount: f64| amount / 1000.0),
+        None => quantity.parse().ok(),
     };
-    if cores.is_ok_and(|cores| cores > CPU_REQUEST.1) { CPU_REQUEST.0 } else { limit }
+    if cores(limit) > cores(wanted) { wanted } else { limit }
 }
 
 /// A file's directory and its name there.
@@ -299,7 +311,8 @@ mod tests {
         for (limit, request) in
             [("2", "100m"), ("0.5", "100m"), ("250m", "100m"), ("50m", "50m"), ("0.05", "0.05")]
         {
-            assert_eq!(cpu_request(limit), request);
+            assert_eq!(cpu_request(CPU_REQUEST, limit), request);
         }
+        assert_eq!([cpu_request("10m", "2"), cpu_request("4", "2")], ["10m", "2"]);
     }
 }

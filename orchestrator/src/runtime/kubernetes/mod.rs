@@ -44,6 +44,7 @@ const KUBELET_PATIENCE: Duration = Duration::from_secs(60);
 /// How long the removal of an object may take when it needs no kubelet.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
 const LOG_LINES: i64 = 1000;
+const PAGE: u32 = 500;
 
 /// The machines of one installation in one namespace.
 pub struct Kubernetes {
@@ -150,9 +151,16 @@ impl Kubernetes {
     }
 
     async fn machines<K: Object>(&self, api: &Api<K>) -> Result<Vec<MachineId>, Failure> {
-        let ours = ListParams::default().labels(&self.installation.selector());
-        let objects = send(api.list_metadata(&ours)).await?;
-        Ok(objects.iter().filter_map(|object| self.installation.machine_of(&object.metadata)).collect())
+        let (mut ours, mut machines) =
+            (ListParams::default().labels(&self.installation.selector()).limit(PAGE), Vec::new());
+        loop {
+            let page = send(api.list_metadata(&ours)).await?;
+            machines.extend(page.iter().filter_map(|object| self.installation.machine_of(&object.metadata)));
+            ours.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if ours.continue_token.is_none() {
+                return Ok(machines);
+            }
+        }
     }
 
     fn failed(&self, action: &'static str) -> impl Fn(Failure) -> RuntimeError {

@@ -176,7 +176,8 @@ fn pod(settings: &KubernetesRuntime, run: &str, role: &str, arguments: Vec<Strin
     labels.insert(RUN_LABEL.into(), run.into());
     let spec = pod.spec.get_or_insert_default();
     let command = [daemon.to_owned()].into_iter().chain(arguments).collect();
-    spec.containers = vec![manifest::confined(manifest::CONTAINER, image, command, &shape)];
+    spec.containers =
+        vec![manifest::confined(manifest::CONTAINER, image, command, &shape, &settings.options)];
     (spec.init_containers, spec.volumes) = (None, None);
     spec.restart_policy = Some("Never".into());
     spec.active_deadline_seconds = Some(LIFE_SECONDS);
