@@ -1,18 +1,27 @@
 //! A queue of idempotent work: one run at a time for each key, and keys side by side.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     fmt::Display,
     hash::Hash,
     panic::AssertUnwindSafe,
+    sync::Arc,
     time::Duration,
 };
 
 use futures::FutureExt;
-use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinSet,
+    time::Instant,
+};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// So many runs begin at once, so that a restart with thousands of projects does not swamp the store.
+const PLACES: usize = 8;
+/// A run that takes longer waits for something else, and gives up its place.
+const PLACE_LIMIT: Duration = Duration::from_millis(100);
 
 /// Runs `work` for each key that arrives. A key that arrives during its run gets one more. `work`
 /// says how soon it wants another run by itself; after a failure, which is logged, it gets one soon.
@@ -26,8 +35,8 @@ pub async fn run<K, W, F>(
     K: Clone + Display + Hash + Ord + Send + 'static,
     F: Future<Output = anyhow::Result<Option<Duration>>> + Send + 'static,
 {
-    let mut runs = JoinSet::new();
-    let mut nudged_while_running = HashMap::<K, bool>::new();
+    let (mut runs, places) = (JoinSet::new(), Arc::new(Semaphore::new(PLACES)));
+    let (mut stages, mut waiting) = (HashMap::<K, Stage>::new(), VecDeque::<K>::new());
     let mut alarms = Alarms::default();
     loop {
         let key = tokio::select! {
@@ -37,29 +46,57 @@ pub async fn run<K, W, F>(
             },
             key = alarms.ring() => key,
             Some(Ok((key, pause))) = runs.join_next() => {
-                if nudged_while_running.remove(&key) != Some(true) {
+                if stages.remove(&key) != Some(Stage::NudgedWhileRunning) {
                     alarms.set(key, pause);
                     continue;
                 }
                 key
             }
+            Ok(place) = places.clone().acquire_owned(), if !waiting.is_empty() => {
+                if let Some(key) = waiting.pop_front() {
+                    stages.insert(key.clone(), Stage::Running);
+                    runs.spawn(attempt(name, key.clone(), Box::pin(work(worker.clone(), key)), place));
+                }
+                continue;
+            }
         };
-        if let Some(nudged) = nudged_while_running.get_mut(&key) {
-            *nudged = true;
-            continue;
+        match stages.get_mut(&key) {
+            Some(Stage::Waiting) => {}
+            Some(running) => *running = Stage::NudgedWhileRunning,
+            None => {
+                stages.insert(key.clone(), Stage::Waiting);
+                alarms.set(key.clone(), None);
+                waiting.push_back(key);
+            }
         }
-        nudged_while_running.insert(key.clone(), false);
-        alarms.set(key.clone(), None);
-        let run = AssertUnwindSafe(work(worker.clone(), key.clone())).catch_unwind();
-        runs.spawn(async move {
-            let pause =
-                run.await.unwrap_or_else(|_| Err(anyhow::anyhow!("it panicked"))).unwrap_or_else(|error| {
-                    tracing::warn!(id = %key, error = format!("{error:#}"), "the {name} will try again");
-                    Some(PAUSE_AFTER_FAILURE)
-                });
-            (key, pause)
-        });
     }
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    Waiting,
+    Running,
+    NudgedWhileRunning,
+}
+
+async fn attempt<K: Display>(
+    name: &str,
+    key: K,
+    work: impl Future<Output = anyhow::Result<Option<Duration>>> + Unpin,
+    place: OwnedSemaphorePermit,
+) -> (K, Option<Duration>) {
+    let mut run = AssertUnwindSafe(work).catch_unwind();
+    let early = tokio::time::timeout(PLACE_LIMIT, &mut run).await;
+    drop(place);
+    let outcome = match early {
+        Ok(outcome) => outcome,
+        Err(_) => run.await,
+    };
+    let pause = outcome.unwrap_or_else(|_| Err(anyhow::anyhow!("it panicked"))).unwrap_or_else(|error| {
+        tracing::warn!(id = %key, error = format!("{error:#}"), "the {name} will try again");
+        Some(PAUSE_AFTER_FAILURE)
+    });
+    (key, pause)
 }
 
 /// At most one alarm for each key.
@@ -117,10 +154,12 @@ mod tests {
     #[tokio::test]
     async fn nudges_during_a_run_make_one_more_run_and_hold_up_no_other_key() {
         let (nudge, mut runs) = queue();
-        for key in [1, 1, 1, 2] {
+        nudge.send(1).unwrap();
+        let first = runs.recv().await.unwrap();
+        for key in [1, 1, 2] {
             nudge.send(key).unwrap();
         }
-        let (first, other) = (runs.recv().await.unwrap(), runs.recv().await.unwrap());
+        let other = runs.recv().await.unwrap();
         assert_eq!((first.0, other.0), (1, 2));
         first.1.send(None).unwrap();
         let again = runs.recv().await.unwrap();
@@ -128,5 +167,21 @@ mod tests {
         again.1.send(None).unwrap();
         other.1.send(Some(Duration::from_millis(1))).unwrap();
         assert_eq!(runs.recv().await.unwrap().0, 2);
+    }
+
+    #[tokio::test]
+    async fn runs_that_never_end_hold_up_no_other() {
+        let ((nudge, nudges), (done, mut finished)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let work = |done: mpsc::UnboundedSender<usize>, key| async move {
+            match key < 2 * PLACES {
+                true => std::future::pending().await,
+                false => Ok(done.send(key).map(|()| None)?),
+            }
+        };
+        (0..=2 * PLACES).for_each(|key| nudge.send(key).unwrap());
+        tokio::select! {
+            () = run("test", nudges, done, work) => unreachable!(),
+            key = finished.recv() => assert_eq!(key, Some(2 * PLACES)),
+        }
     }
 }

@@ -131,6 +131,7 @@ impl Server {
             pusher: pusher.clone(),
             signals: signals.clone(),
             outbox_limit: config.outbox_limit,
+            arrivals: tokio::sync::Semaphore::new(gateway::ARRIVALS),
         });
 
         workers.spawn(forges.clone().keep_alive());

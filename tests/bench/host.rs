@@ -1,7 +1,9 @@
 //! What the kernel says of this computer and its processes.
 
 use std::{
+    collections::HashSet,
     fs,
+    os::unix::fs::FileExt,
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -34,9 +36,31 @@ pub fn memory(pid: u32, name: &str) -> f64 {
     mebibytes(&format!("/proc/{pid}/status"), name)
 }
 
-/// In MiB, with each shared page divided among those who share it.
-pub fn proportional_memory(pid: u32) -> f64 {
-    mebibytes(&format!("/proc/{pid}/smaps_rollup"), "Pss")
+/// In MiB, the pages that any of them has resident. A page of a file counts once, however many map it.
+pub fn resident_together(pids: &[u32]) -> f64 {
+    const PAGE: u64 = 4096;
+    /// In an entry of `pagemap`.
+    const PRESENT: u64 = 1 << 63;
+    const OF_A_FILE: u64 = 1 << 61;
+    let (mut own, mut of_files) = (0, HashSet::new());
+    for pid in pids {
+        let pagemap = fs::File::open(format!("/proc/{pid}/pagemap")).unwrap();
+        for line in fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines() {
+            let fields: Vec<_> = line.split(' ').collect();
+            let page = |digits| u64::from_str_radix(digits, 16).unwrap() / PAGE;
+            let (first, end) = fields[0].split_once('-').map(|(from, to)| (page(from), page(to))).unwrap();
+            let mut entries = vec![0; 8 * (end - first) as usize];
+            let length = pagemap.read_at(&mut entries, 8 * first).unwrap_or(0);
+            for (entry, offset) in entries[..length].as_chunks().0.iter().zip(page(fields[2])..) {
+                match u64::from_ne_bytes(*entry) & (PRESENT | OF_A_FILE) {
+                    PRESENT => own += 1,
+                    0 | OF_A_FILE => {}
+                    _ => drop(of_files.insert((fields[3..5].join(" "), offset))),
+                }
+            }
+        }
+    }
+    ((own + of_files.len() as u64) * PAGE) as f64 / f64::from(1 << 20)
 }
 
 /// Has `VmHWM` begin anew.

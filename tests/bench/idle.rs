@@ -31,9 +31,9 @@ pub async fn run(effort: Effort) -> Row {
     let mut row = Row::new("Idle daemon");
     let mut take = |who: &str, pids: &[u32], before: f64| {
         let share = 100.0 * (sum(pids, seconds) - before) / start.elapsed().as_secs_f64();
-        let resident =
-            row.figure(format!("{who}, resident"), "MiB", sum(pids, |pid| host::memory(pid, "VmRSS")));
-        row.figure(format!("{who}, with shared pages divided"), "MiB", sum(pids, host::proportional_memory));
+        let resident = row.figure(format!("{who}, resident"), "MiB", host::resident_together(pids));
+        row.figure(format!("{who}, sum of VmRSS"), "MiB", sum(pids, |pid| host::memory(pid, "VmRSS")));
+        row.figure(format!("{who}, sum of RssAnon"), "MiB", sum(pids, |pid| host::memory(pid, "RssAnon")));
         (resident, row.figure(format!("{who}, of a core"), "%", share))
     };
     let ((peer, _), (resident, share)) =

@@ -4,9 +4,9 @@ mod catalogue;
 mod pause;
 mod replicas;
 
-use std::{fs, time::Instant};
+use std::fs;
 
-use berth_client::{CreateProject, Force, ListMachines, MachineId, MachineKind, MachineState, Wait};
+use berth_client::{CreateProject, ListMachines, MachineId, MachineKind, MachineState, Wait};
 use berth_harness::{process, scenarios::machine, server::Server, wait};
 use nix::sys::signal::Signal;
 
@@ -199,25 +199,4 @@ async fn the_server_of_a_single_command_keeps_no_pool() {
     assert!(output.status.success(), "{output:?}");
     server.start_again().await;
     assert_eq!(server.machines(MachineState::Destroyed).await.len(), 1);
-}
-
-#[tokio::test]
-#[ignore = "a measurement, for docs/pool.md"]
-async fn measure_warm_and_cold_opens() {
-    let servers = [embedded(&[(SIZE, "1")]).await, embedded(&[]).await];
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..30 {
-        for (index, server) in servers.iter().enumerate() {
-            servers[0].full_pool(1, &[]).await;
-            let began = Instant::now();
-            let project = server.open(&format!("timed-{round}")).await;
-            times[index].push(began.elapsed());
-            assert_eq!(server.is_warm(&project).await, index == 0);
-            server.try_close(&project, Some(Force::Discard)).await;
-        }
-    }
-    for (name, mut times) in ["warm", "cold"].into_iter().zip(times) {
-        times.sort();
-        println!("{name}: least {:?}, median {:?}, most {:?}", times[0], times[15], times[29]);
-    }
 }

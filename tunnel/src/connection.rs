@@ -20,6 +20,8 @@ use crate::Stream;
 
 /// The largest WebSocket message.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
+/// The room for the next message, while there is little to send.
+const IDLE_BYTES: usize = 2 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const SILENCE_LIMIT: Duration = Duration::from_secs(45);
 /// How many streams one end may have open. yamux ends the connection at its own limit, so each end
@@ -143,13 +145,20 @@ where
 {
     let mut pings = tokio::time::interval(PING_INTERVAL);
     pings.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut buffer = vec![0; CHUNK_BYTES];
+    let mut room = IDLE_BYTES;
     loop {
+        let mut bytes = Vec::with_capacity(room);
         let message = tokio::select! {
-            _ = pings.tick() => Message::Ping(Vec::new().into()),
-            read = from_streams.read(&mut buffer) => match read? {
+            _ = pings.tick() => {
+                room = IDLE_BYTES;
+                Message::Ping(Vec::new().into())
+            }
+            read = from_streams.read_buf(&mut bytes) => match read? {
                 0 => return Ok(()),
-                length => Message::binary(buffer[..length].to_vec()),
+                length => {
+                    room = if length < IDLE_BYTES { IDLE_BYTES } else { CHUNK_BYTES };
+                    Message::binary(bytes)
+                }
             },
         };
         to_peer.send(message).await.map_err(io::Error::other)?;

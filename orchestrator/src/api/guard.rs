@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{
-    extract::{Request, State},
+    extract::{MatchedPath, Request, State},
     http::{
         HeaderMap, Method, StatusCode,
         header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, UPGRADE},
@@ -51,6 +51,8 @@ pub struct Guard {
     rates: Option<Rates>,
     /// By hash. A key or a ticket that has ended never counts again, so the store is asked about it only once.
     ended: Mutex<HashMap<[u8; 32], Ended>>,
+    /// Shared by those that the audit log gets after their answers. Its readers wait for them.
+    pub(super) late_statuses: Arc<tokio::sync::RwLock<()>>,
 }
 
 struct Rates {
@@ -76,7 +78,7 @@ impl Guard {
         // The seed is encrypted, so a copy of the store is no way to test guesses at the operator key.
         let mark = Stamp::new(&store.signing_seed().await?)?.mark(operator_key.expose_secret());
         store.revoke_operator_tokens_except(&mark).await?;
-        Ok(Self { stamp, mark, settings, rates, ended: Mutex::default() })
+        Ok(Self { stamp, mark, settings, rates, ended: Mutex::default(), late_statuses: Arc::default() })
     }
 
     pub(super) fn cors(&self) -> Option<CorsLayer> {
@@ -127,9 +129,18 @@ pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Resu
         let (mut parts, body) = request.into_parts();
         let auditing = Auditing::begin(&api.store, &caller, &mut parts).await?;
         let deletes = parts.method == Method::DELETE;
+        let runs_command =
+            parts.extensions.get::<MatchedPath>().is_some_and(|route| route.as_str().ends_with("}/exec"));
         let response =
             once::run(&api.store, &key, Request::from_parts(parts, body), next).await.into_response();
-        auditing.finish(response.status()).await;
+        let finishing = auditing.finish(response.status());
+        if runs_command {
+            // A short command takes little longer than this write, so its answer goes first.
+            let late = api.guard.late_statuses.clone().read_owned().await;
+            tokio::spawn(async move { (finishing.await, late) });
+        } else {
+            finishing.await;
+        }
         if deletes && response.status().is_success() {
             // Deleting a key, a token, an owner, a project or an agent may have ended a lease.
             api.arbiter.flush().await;

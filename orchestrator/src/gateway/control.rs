@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use berth_protocol::tunnel::{Assignment, Status, ToDaemon};
+use berth_protocol::tunnel::{Assignment, Omissions, Status, ToDaemon};
 use berth_tunnel::{Reader, Stream, Tunnel, Writer};
 
 use super::{Caller, Gateway, bounded_fault, bounded_omissions, links::Attachment};
@@ -59,14 +59,17 @@ impl Caller {
         loop {
             let status: Status = reader.receive().await?;
             if mem::take(&mut first) {
-                self.catch_up(status.generation).await?;
+                // Most have nothing to add, which spares a write for each machine after a restart.
+                recorded = Box::pin(self.catch_up(status.generation))
+                    .await?
+                    .filter(|known| *known == Omissions::default());
             }
             if mem::replace(&mut was_busy, status.busy) && !status.busy {
                 store.touch(&self.project, clock::now()).await?;
             }
             let omissions = status.omissions.map(bounded_omissions);
             if let Some(omissions) = omissions.filter(|omissions| recorded.as_ref() != Some(omissions)) {
-                store.record_omissions(&self.project, &self.machine, &omissions).await?;
+                Box::pin(store.record_omissions(&self.project, &self.machine, &omissions)).await?;
                 recorded = Some(omissions);
             }
             link.report(Status {
@@ -84,13 +87,14 @@ impl Caller {
 
     /// A machine that knows a later generation than the store shows that the store was restored from
     /// a backup. It may have been used since, whatever the store says, and a seal from before is void.
-    async fn catch_up(&self, generation: i64) -> anyhow::Result<()> {
+    /// Unless it is so, this gives the omissions that the store has.
+    async fn catch_up(&self, generation: i64) -> anyhow::Result<Option<Omissions>> {
         let store = &self.gateway.store;
         while let Some(project) = store.project(&self.project).await?.filter(|project| self.is_of(project)) {
             let behind = generation.saturating_sub(project.generation).min(LONGEST_LEAP);
             let close = project.lifecycle.close.as_ref().map(Close::unsealed);
             if behind <= 0 || close == Some(None) {
-                break;
+                return Ok(Some(project.saves.omissions));
             }
             let lifecycle = Lifecycle { close: close.flatten(), ..project.lifecycle.clone() };
             let generations = u32::try_from(behind + 1)?;
@@ -100,7 +104,7 @@ impl Caller {
                 break;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn is_of(&self, project: &Project) -> bool {

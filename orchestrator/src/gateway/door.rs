@@ -73,12 +73,14 @@ impl Door {
         while self.connections.try_join_next().is_some() {}
         let Some(place) = self.place_for(source) else { return };
         let gateway = self.gateway.clone();
+        // In a box, which is freed: what the task itself holds, it holds for as long as the machine stays.
+        let keeper = gateway.clone();
+        let admission = Box::pin(async move {
+            let knock = berth_tunnel::accept(socket.await?).await?;
+            let machine = knock.hello.machine.clone();
+            io::Result::Ok((machine, keeper.admit(knock).await?))
+        });
         self.connections.spawn(async move {
-            let admission = async {
-                let knock = berth_tunnel::accept(socket.await?).await?;
-                let machine = knock.hello.machine.clone();
-                io::Result::Ok((machine, gateway.admit(knock).await?))
-            };
             let admission = admission.await;
             drop(place);
             match admission {

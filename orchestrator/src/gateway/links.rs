@@ -92,7 +92,7 @@ impl Links {
     pub async fn call(&self, machine: &MachineId, call: &ToDaemon) -> io::Result<Stream> {
         let mut stream = match self.own_tunnel(machine) {
             Some(tunnel) => tunnel.open().await?,
-            None => self.open_elsewhere(machine).await?,
+            None => Box::pin(self.open_elsewhere(machine)).await?,
         };
         stream.send(call).await?;
         Ok(stream)

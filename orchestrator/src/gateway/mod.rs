@@ -16,7 +16,7 @@ mod resources;
 mod saving;
 mod work;
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use abilities::*;
 use berth_protocol::{
@@ -29,9 +29,18 @@ pub use door::{listen_tcp, listen_unix};
 pub use links::{Contact, Links};
 use pace::Pace;
 pub use paired::{bounded_host, ended};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::Semaphore,
+    time::timeout,
+};
 
 use crate::{arbiter::Arbiter, pusher::Pusher, signals::Signals, store::Store};
+
+/// So many machines are let in at once. Each brings a dozen queries, and after a restart all come together.
+pub const ARRIVALS: usize = 4;
+/// Less than a daemon waits for its greeting. It dials again.
+const ARRIVAL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Gateway {
     pub store: Store,
@@ -40,6 +49,7 @@ pub struct Gateway {
     pub arbiter: Arc<Arbiter>,
     pub signals: Signals,
     pub outbox_limit: u64,
+    pub arrivals: Semaphore,
 }
 
 /// A machine that has shown its key.
@@ -57,9 +67,14 @@ impl Gateway {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        match self.store.authenticate(&knock.hello.machine, &knock.hello.key).await {
+        let Ok(Ok(turn)) = timeout(ARRIVAL_LIMIT, self.arrivals.acquire()).await else { return Ok(None) };
+        let known = self.store.authenticate(&knock.hello.machine, &knock.hello.key).await;
+        if let Ok(Some(_)) = known {
+            self.store.hold_tunnel(&knock.hello.machine).await.map_err(io::Error::other)?;
+        }
+        drop(turn);
+        match known {
             Ok(Some(project)) => {
-                self.store.hold_tunnel(&knock.hello.machine).await.map_err(io::Error::other)?;
                 let (tunnel, incoming) = knock.admit().await?;
                 return Ok(Some((project, tunnel, incoming)));
             }

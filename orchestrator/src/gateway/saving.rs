@@ -17,7 +17,10 @@ impl Caller {
                 let failure = status.save_error.as_ref().map(|fault| fault.code.as_str());
                 if recorded != Some(failure.is_some()) {
                     // If the store is down, the next sample tries again.
-                    if self.gateway.store.record_checkpointing(&self.project, failure).await.is_err() {
+                    if Box::pin(self.gateway.store.record_checkpointing(&self.project, failure))
+                        .await
+                        .is_err()
+                    {
                         continue;
                     }
                     recorded = Some(failure.is_some());

@@ -67,12 +67,12 @@ impl Caller {
         loop {
             let roster = store.roster(&self.project, &self.machine, self.kind).await?;
             if roster.deadline.is_some_and(|deadline| deadline <= clock::now()) {
-                store.end_overdue(&self.project, clock::now()).await?;
+                Box::pin(store.end_overdue(&self.project, clock::now())).await?;
                 signals.happened(&self.project);
                 continue;
             }
             if roster.startable
-                && store.dispatch(&self.project, &self.machine, self.kind, clock::now()).await?
+                && Box::pin(store.dispatch(&self.project, &self.machine, self.kind, clock::now())).await?
             {
                 signals.happened(&self.project);
                 continue;
@@ -117,11 +117,12 @@ impl Caller {
         loop {
             match reader.receive().await? {
                 Report::Entries { request, first, entries } => {
-                    self.take_entries(&mut reader, pace, &request, first, entries).await?;
+                    Box::pin(self.take_entries(&mut reader, pace, &request, first, entries)).await?;
                 }
                 Report::Lost { request, fault } => {
                     let fault = bounds::reason(fault);
-                    store.fail_request(&self.project, &self.machine, &request, fault, clock::now()).await?;
+                    Box::pin(store.fail_request(&self.project, &self.machine, &request, fault, clock::now()))
+                        .await?;
                     signals.happened(&self.project);
                 }
                 Report::Unknown => {}

@@ -55,6 +55,14 @@ const CONFIG: &[(&str, &str)] = &[
     ("http.lowSpeedTime", "60"),
 ];
 
+/// Of a git that nobody waits for.
+const NICENESS: i32 = 10;
+
+tokio::task_local! {
+    /// Whether the task's gits give way to the API when cores are short.
+    pub static UNHURRIED: bool;
+}
+
 /// One run of git in one repository.
 pub struct Git {
     command: Command,
@@ -100,16 +108,24 @@ impl Git {
     /// The limits are set from outside, before git has any input. Setting them in the child would take a
     /// fork, which stalls the whole server for as long as its page tables are copied.
     #[allow(unsafe_code)]
-    fn spawn(&mut self) -> anyhow::Result<Child> {
-        let child = self.command.spawn().context("cannot run git; is it installed?")?;
-        let pid = child.id().context("git has no process id")?;
-        for &(resource, limit) in &self.limits {
-            // The hard limit is one higher, so that a run which uses up its CPU time ends in SIGXCPU.
-            let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit + 1 };
-            // SAFETY: it only reads `limit`. It fails only if a limit is lower already.
-            unsafe { libc::prlimit(pid.cast_signed(), resource as _, &limit, std::ptr::null_mut()) };
-        }
-        Ok(child)
+    async fn spawn(self) -> anyhow::Result<Child> {
+        let (Self { mut command, limits, .. }, unhurried) = (self, UNHURRIED.try_get().unwrap_or(false));
+        let spawning = tokio::task::spawn_blocking(move || {
+            let child = command.spawn().context("cannot run git; is it installed?")?;
+            let pid = child.id().context("git has no process id")?;
+            for (resource, limit) in limits {
+                // The hard limit is one higher, so that a run which uses up its CPU time ends in SIGXCPU.
+                let limit = libc::rlimit { rlim_cur: limit, rlim_max: limit + 1 };
+                // SAFETY: it only reads `limit`. It fails only if a limit is lower already.
+                unsafe { libc::prlimit(pid.cast_signed(), resource as _, &limit, std::ptr::null_mut()) };
+            }
+            if unhurried {
+                // SAFETY: the call takes no memory.
+                unsafe { libc::setpriority(libc::PRIO_PROCESS, pid, NICENESS) };
+            }
+            Ok(child)
+        });
+        spawning.await?
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -155,7 +171,7 @@ impl Git {
 
     async fn print_into(mut self, sink: &mut (impl AsyncWrite + Unpin), limit: u64) -> anyhow::Result<u64> {
         self.command.stdin(Stdio::null()).stderr(Stdio::null());
-        let mut child = self.spawn()?;
+        let mut child = self.spawn().await?;
         let mut stdout = child.stdout.take().context("git has no output")?.take(limit);
         Ok(tokio::time::timeout(TIME_LIMIT, tokio::io::copy(&mut stdout, sink)).await??)
     }
@@ -172,10 +188,10 @@ impl Git {
     }
 
     /// An error is a failure to run it or to read `input`, not its own failure.
-    pub async fn run(mut self, input: impl AsyncRead + Unpin) -> anyhow::Result<Outcome> {
-        let child = self.spawn()?;
+    pub async fn run(self, input: impl AsyncRead + Unpin) -> anyhow::Result<Outcome> {
+        let (name, child) = (self.name.clone(), self.spawn().await?);
         let outcome = tokio::time::timeout(TIME_LIMIT, converse(child, input)).await;
-        outcome.with_context(|| format!("{} took over 30 minutes", self.name))?.context(self.name)
+        outcome.with_context(|| format!("{name} took over 30 minutes"))?.context(name)
     }
 }
 

@@ -139,7 +139,11 @@ impl Pusher {
                 return self.report(&project, None).await.map(|()| None);
             }
         }
-        let pushed = self.in_turn(id, async { self.push(&self.read(id).await?).await }).await;
+        let (push, unhurried) = (
+            Box::pin(async { self.push(&self.read(id).await?).await }),
+            !hurry && project.undelivered().is_none(),
+        );
+        let pushed = git::UNHURRIED.scope(unhurried, self.in_turn(id, push)).await;
         let trouble = pushed.err().map(|failure| failure.trouble(&project, began_at));
         METRICS.pushed(trouble.is_none());
         self.report(&project, trouble).await?;

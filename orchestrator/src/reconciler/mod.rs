@@ -117,7 +117,7 @@ impl Reconciler {
                     continue;
                 }
                 Step::Seal => {
-                    step = self.seal(&project).await?;
+                    step = Box::pin(self.seal(&project)).await?;
                     continue;
                 }
                 Step::Resend => return self.resend(&project).await.map(|()| None),

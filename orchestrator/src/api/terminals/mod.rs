@@ -45,11 +45,14 @@ pub async fn create_terminal(
     if let Some(command) = &request.command {
         validate::command("command", command)?;
     }
-    if let Some(agent) = &request.agent_id
-        && api.store.agent(&id, agent).await?.is_none()
-    {
+    if let Some(agent) = &request.agent_id {
         let detail = "The project has no such agent. GET /v1/projects/{id}/agents lists those that it has.";
-        return Err(ApiError::new(StatusCode::NOT_FOUND, "agent_not_found", detail));
+        let agent = api.store.agent(&id, agent).await?;
+        let agent = agent.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "agent_not_found", detail))?;
+        if agent.machine_id.is_some() {
+            let detail = "The agent works on a paired machine, which has no terminals.";
+            return Err(ApiError::new(StatusCode::CONFLICT, "machine_is_paired", detail));
+        }
     }
     api.note_activity(&id).await;
     let (project, machine) = api.await_able_machine(&id).await?;

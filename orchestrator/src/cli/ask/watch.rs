@@ -6,8 +6,8 @@ use std::{
 };
 
 use berth_client::{
-    Agent, AgentRuntime, AgentState, Approval, Client, CommandRun, Decision, ListTimeline, Message, Project,
-    RequestId, TimelineEvent, ToolCall, ToolState,
+    Agent, AgentRuntime, AgentState, Approval, Approver, Client, CommandRun, Decision, ListTimeline, Message,
+    Project, RequestId, TimelineEvent, ToolCall, ToolState,
 };
 
 use super::{
@@ -86,7 +86,9 @@ impl<'a> Watch<'a> {
             }
             "command" if self.agent.runtime == AgentRuntime::Shell => {
                 let Some(run) = payload::<CommandRun>(event) else { return Ok(()) };
-                if run.truncated {
+                if run.truncated && self.agent.machine_id.is_some() {
+                    terminal::note("the paired machine sends none of the output, or only its end");
+                } else if run.truncated {
                     terminal::note("only the end of the output is kept; `berth exec` passes on all of it");
                 }
                 return self.reply(&run.output).await;
@@ -142,8 +144,18 @@ impl<'a> Watch<'a> {
             }
         }
         if !self.held.iter().any(|event| settles(event, approval)) {
+            let who = match approval.permission.needs {
+                Approver::Admin => "an admin",
+                Approver::Owner => "the machine's owner",
+                _ => {
+                    terminal::note(
+                        "waiting for the machine's owner: `berthd approvals` there says how to answer",
+                    );
+                    return Ok(());
+                }
+            };
             terminal::note(format_args!(
-                "waiting for an admin: `berth approve {} {}` allows it, and with --deny denies it",
+                "waiting for {who}: `berth approve {} {}` allows it, and with --deny denies it",
                 report::quoted(&self.project.canvas_id),
                 approval.id
             ));
