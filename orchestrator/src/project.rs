@@ -78,6 +78,8 @@ pub struct Machine {
     pub claimed_at: Option<Timestamp>,
     /// When it first took commands. Before that it holds nobody's work, and may simply be removed.
     pub started_at: Option<Timestamp>,
+    /// The operator has given up what it has not saved.
+    pub revoked: bool,
 }
 
 /// How far the project's work has got on its way to the forge.

@@ -8,6 +8,7 @@ pub mod files;
 pub mod history;
 mod ids;
 pub mod machine;
+pub mod objects;
 pub mod origin;
 pub mod paired;
 pub mod preview;

@@ -330,6 +330,9 @@ pub struct Restore {
     /// By branch, where `origin/…` is to stand. Each is a commit that `state` reaches.
     #[serde(default)]
     pub tracking: BTreeMap<String, CommitId>,
+    /// The text of `files`, if that is a first commit with no files, and all that the pack holds.
+    #[serde(default)]
+    pub root: Option<String>,
 }
 
 #[cfg(test)]

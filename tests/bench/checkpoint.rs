@@ -130,6 +130,13 @@ impl Gateway for Outbox {
         io::copy(&mut File::open(self.0.join("root"))?, &mut pack)?;
         let files: CommitId = root.parse().unwrap();
         let state = GitState::on_branch("main", files.clone());
-        Ok(Restore { checkpoint: None, history: None, files, state, tracking: Default::default() })
+        Ok(Restore {
+            checkpoint: None,
+            history: None,
+            files,
+            state,
+            tracking: Default::default(),
+            root: None,
+        })
     }
 }

@@ -134,6 +134,9 @@ async fn a_project_is_opened_used_and_closed_on_the_server_that_is_found() {
     assert_eq!(berth(&echo).await.expect(0).text(), "passed on b=c /workspace/sub\n");
     berth(&["exec", "demo", "--timeout", "1s", "sleep", "600"]).await.expect(137).says("--timeout");
     berth(&["doctor"]).await.expect(0);
+    let mut doctor = Command::from(server::berth(BERTH, &server.data_dir));
+    let report = done(doctor.arg("doctor").env("BERTH_ENCRYPTION_KEY", "e".repeat(64))).await.expect(1);
+    assert!(report.text().contains("not the key that this database was written with"));
     berth(&["serve", "--listen", "127.0.0.1:0"]).await.expect(1).says(&server.url);
 
     assert_eq!(berth(&["list", "--json", "--state", "running"]).await.json()["items"][0]["id"], opened["id"]);

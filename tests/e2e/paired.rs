@@ -188,6 +188,10 @@ async fn paired_and_cloud_agents_share_a_project_and_a_close_stops_both() {
     assert_eq!(refusal.problem().unwrap().code, "machine_in_use");
     let kinds = Who::operator(server).listed("/v1/machines", "kind").await;
     assert_eq!(kinds, ["cloud", "paired"]);
+    let mut terminal = berth_client::CreateTerminal::default();
+    terminal.agent_id = Some(agent.clone());
+    let refusal = client.create_terminal(&project.id, &terminal).await.unwrap_err();
+    assert_eq!(refusal.problem().unwrap().code, "machine_is_paired");
 
     // A request waits for a machine that is off, and the one that a restart cut short is not run again.
     let cut_short = desk.send(&agent, "echo $$ >first; sleep 600").await;

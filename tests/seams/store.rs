@@ -7,7 +7,7 @@ use berth_orchestrator::{
     forge::Repository,
     project::{DEFAULT_OWNER, Project, Spec},
     random,
-    store::{Adoption, Blank, Change, MachineChange, MachineState, Offer, Store},
+    store::{Adoption, Blank, Change, MachineChange, MachineState, Offer, Rest, Store},
 };
 use berth_protocol::{
     CommitId, MachineId, ProjectId,
@@ -44,6 +44,7 @@ on_each_database!(
     the_outbox_only_grows_at_its_tip_and_within_its_cap,
     confirming_and_rejecting_cut_the_outbox_at_the_right_place,
     the_outbox_is_given_up_only_as_it_was_seen_and_to_a_live_machine,
+    a_project_rests_only_while_it_runs_with_a_repository_and_nothing_to_push,
 );
 
 async fn what_is_stored_is_read_back_but_only_with_its_key(database: &Database) {
@@ -190,6 +191,23 @@ async fn confirming_and_rejecting_cut_the_outbox_at_the_right_place(database: &D
     assert_eq!(store.unsettled_projects().await.unwrap(), [(project.id.clone(), None)]);
     store.confirm(&project.id, Chain::Files, &entries[2], now()).await.unwrap();
     assert_eq!(store.unsettled_projects().await.unwrap(), []);
+}
+
+async fn a_project_rests_only_while_it_runs_with_a_repository_and_nothing_to_push(database: &Database) {
+    let store = open(database).await;
+    let (project, machine) = with_machine(&store).await;
+    let rest = async || store.unsettled_projects().await.unwrap().pop().unwrap().1;
+    assert_eq!(rest().await, None);
+    let running = project.lifecycle.entering(berth_protocol::api::ProjectState::Running, None, now());
+    assert!(store.change(&project, &running.into(), now()).await.unwrap());
+    assert_eq!(rest().await, None);
+    let [id, full_name, url, clone_url] = ["a"; 4].map(String::from);
+    let repository = Repository { id, full_name, url, clone_url, private: true, archived: false };
+    store.record_repository(&project, &repository).await.unwrap();
+    let resting = Rest { generation: project.generation + 1, machine: Some(machine.clone()), replica: None };
+    assert_eq!(rest().await, Some(resting));
+    append(&store, &project, &machine, upload(None, 1, 10)).await;
+    assert_eq!(rest().await, None);
 }
 
 async fn the_outbox_is_given_up_only_as_it_was_seen_and_to_a_live_machine(database: &Database) {

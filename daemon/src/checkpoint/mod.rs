@@ -110,6 +110,8 @@ pub struct Engine {
     assignment: Assignment,
     /// The gateway has been asked for the versions that stand in for refused ones.
     asked_for_stand_ins: bool,
+    /// A new project's first commit, which the store needs only for the first save.
+    downloaded: Option<(Restore, fs::File)>,
     scanned: bool,
     rebuilt_at: Option<Instant>,
 }
@@ -132,6 +134,7 @@ impl Engine {
             assignments: None,
             assignment: Assignment::default(),
             asked_for_stand_ins: false,
+            downloaded: None,
             scanned: false,
             rebuilt_at: None,
         }
@@ -142,10 +145,16 @@ impl Engine {
         if self.holds_work() {
             return Ok(());
         }
-        let restore = self.rebuild_store()?;
-        self.markers.record(|marks| marks.workspace = Workspace::Restoring)?;
+        let (restore, pack) = self.download()?;
+        self.markers.record(|marks| (marks.workspace, marks.has_store) = (Workspace::Restoring, false))?;
         restore::clear(&self.workspace)?;
-        restore::write(&self.workspace, &self.store, &restore)?;
+        if let Some(root) = &restore.root {
+            restore::begin(&self.workspace, &restore, root)?;
+            self.downloaded = Some((restore, pack));
+        } else {
+            self.fill_store(&restore, pack)?;
+            restore::write(&self.workspace, &self.store, &restore)?;
+        }
         Ok(self.markers.record(|marks| marks.workspace = Workspace::Restored)?)
     }
 
@@ -320,11 +329,22 @@ impl Engine {
     }
 
     /// Replaces the store with what the gateway has. The old one goes only once that has arrived.
-    fn rebuild_store(&mut self) -> Result<Restore> {
+    fn rebuild_store(&mut self) -> Result<()> {
+        let (restore, pack) = self.download()?;
+        self.fill_store(&restore, pack)
+    }
+
+    fn download(&mut self) -> Result<(Restore, fs::File)> {
+        if let Some(downloaded) = self.downloaded.take() {
+            return Ok(downloaded);
+        }
         self.gateway.check_connection()?;
         fs::create_dir_all(&self.state)?;
         let pack = tempfile::tempfile_in(&self.state)?;
-        let restore = self.gateway.restore(&pack)?;
+        Ok((self.gateway.restore(&pack)?, pack))
+    }
+
+    fn fill_store(&mut self, restore: &Restore, pack: fs::File) -> Result<()> {
         self.markers.note(|marks| marks.has_store = false);
         self.store.create()?;
         self.store.add(pack)?;
@@ -335,6 +355,6 @@ impl Engine {
         });
         self.files.lose_step();
         self.history = History::new(Some(restore.state.clone()));
-        Ok(restore)
+        Ok(())
     }
 }

@@ -1,21 +1,33 @@
 //! Writing a workspace, and an ordinary repository inside it, from objects in the store.
 
-use std::{collections::BTreeMap, fs, io, path::Path, thread};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+};
 
 use berth_protocol::{
     history::{AUTHOR, Head, is_ref_name},
+    objects::{self, EMPTY_TREE, Kind},
     tunnel::Restore,
 };
 use jiff::Timestamp;
 use nix::unistd::syncfs;
+use sha1::{Digest, Sha1};
 
-use super::{failure::Result, store::Store};
+use super::{
+    failure::{Failure, Result},
+    store::Store,
+};
 use crate::origin;
 
 /// A fresh volume may come with this directory.
 const LOST_AND_FOUND: &str = "lost+found";
 /// Where the commits of an operation that was unfinished on the last machine can be found.
 const RECOVERED: &str = "refs/recovered";
+/// The signature, version 2, and no entries.
+const EMPTY_INDEX: &[u8] = b"DIRC\0\0\0\x02\0\0\0\0";
 const CONFIG: &str = "\
 [core]
 \trepositoryformatversion = 0
@@ -40,21 +52,28 @@ pub fn clear(workspace: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Fills an empty workspace for a new project, without running git. `root` is [`Restore::root`].
+pub fn begin(workspace: &Path, restore: &Restore, root: &str) -> Result<()> {
+    let git_dir = lay_out(workspace, restore)?;
+    for object in [objects::with_header(Kind::Commit, root.as_bytes()), objects::with_header(Kind::Tree, &[])]
+    {
+        let id = hex::encode(Sha1::digest(&object));
+        let loose = objects::zlib(&object).filter(|_| [restore.files.as_str(), EMPTY_TREE].contains(&&*id));
+        let loose =
+            loose.ok_or_else(|| Failure::Damaged("the first commit is not what its id says".into()))?;
+        let directory = git_dir.join("objects").join(&id[..2]);
+        fs::create_dir_all(&directory)?;
+        fs::write(directory.join(&id[2..]), loose)?;
+    }
+    Ok(fs::write(git_dir.join("index"), [EMPTY_INDEX, &Sha1::digest(EMPTY_INDEX)].concat())?)
+}
+
 /// Fills an empty workspace.
 pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
-    let git_dir = workspace.join(".git");
-    for dir in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "logs/refs", "hooks", "info"] {
-        fs::create_dir_all(git_dir.join(dir))?;
-    }
-    let state = &restore.state;
+    let (git_dir, state) = (lay_out(workspace, restore)?, &restore.state);
     if state.commits().next().is_some() {
         store.copy_to(&git_dir.join("objects"), state.commits())?;
     }
-    write_refs(&git_dir, restore)?;
-    fs::write(
-        git_dir.join("config"),
-        CONFIG.to_owned() + &origin::config::of_workspace(state, &restore.tracking),
-    )?;
 
     // The store's own attributes turn every conversion off. Going through the agents' index leaves
     // it with the times of the files, so their first `git status` need not read them all.
@@ -84,6 +103,18 @@ pub fn write(workspace: &Path, store: &Store, restore: &Restore) -> Result<()> {
         thread::Builder::new().spawn(move || syncfs(disk))?;
     }
     Ok(())
+}
+
+/// The repository, less its objects and its index.
+fn lay_out(workspace: &Path, restore: &Restore) -> io::Result<PathBuf> {
+    let git_dir = workspace.join(".git");
+    for dir in ["objects/pack", "objects/info", "refs/heads", "refs/tags", "logs/refs", "hooks", "info"] {
+        fs::create_dir_all(git_dir.join(dir))?;
+    }
+    write_refs(&git_dir, restore)?;
+    let remote = origin::config::of_workspace(&restore.state, &restore.tracking);
+    fs::write(git_dir.join("config"), CONFIG.to_owned() + &remote)?;
+    Ok(git_dir)
 }
 
 fn write_refs(git_dir: &Path, Restore { state, tracking, .. }: &Restore) -> io::Result<()> {

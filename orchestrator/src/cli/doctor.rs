@@ -46,7 +46,10 @@ async fn examine(sources: anyhow::Result<Sources>) -> Vec<Finding> {
     let settings = finding("settings", Ok(format!("the data directory is {}", config.data_dir.display())));
     let (runtime, database, forge, arbiter) = tokio::join!(
         runtime(&config),
-        check("database", store::examine(&config.database)),
+        check(
+            "database",
+            store::examine(&config.database, &config.encryption_key, config.other_encryption_key.as_ref())
+        ),
         check("forge", async { Ok(forge::connect(&config.forge)?.check().await?) }),
         arbiter(&config),
     );

@@ -69,9 +69,6 @@ impl Gateway {
     {
         let Ok(Ok(turn)) = timeout(ARRIVAL_LIMIT, self.arrivals.acquire()).await else { return Ok(None) };
         let known = self.store.authenticate(&knock.hello.machine, &knock.hello.key).await;
-        if let Ok(Some(_)) = known {
-            self.store.hold_tunnel(&knock.hello.machine).await.map_err(io::Error::other)?;
-        }
         drop(turn);
         match known {
             Ok(Some(project)) => {

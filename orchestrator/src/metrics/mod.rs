@@ -20,12 +20,7 @@ pub use reading::Scraper;
 pub use scrape::serve;
 use tokio::sync::watch;
 
-use crate::{
-    clock,
-    lifecycle::Lifecycle,
-    project::Project,
-    store::{Fate, Store},
-};
+use crate::{clock, lifecycle::Lifecycle, project::Project, store::Fate};
 
 pub static METRICS: LazyLock<Metrics> =
     LazyLock::new(|| Metrics::new().expect("the metrics' names are valid and distinct"));
@@ -95,7 +90,7 @@ impl Metrics {
     }
 
     /// The reconciler has moved `project` on to `next`.
-    pub async fn moved(&self, store: &Store, project: &Project, next: &Lifecycle) {
+    pub fn moved(&self, project: &Project, next: &Lifecycle) {
         let before = &project.lifecycle;
         let since = |time| clock::between(time, next.since).as_secs_f64();
         match (before.state, next.state, &project.machine) {
@@ -104,7 +99,7 @@ impl Metrics {
                 if machine.started_at.is_none() =>
             {
                 self.history.opened(clock::between(before.since, next.since));
-                let Ok(warm) = store.was_blank(&machine.id).await else { return };
+                let warm = machine.claimed_at.is_some();
                 self.opens
                     .with_label_values(&[if warm { "warm" } else { "cold" }])
                     .observe(since(before.since));

@@ -146,14 +146,14 @@ impl Pusher {
         whole.extend(Some(&files).filter(|files| checkpoint.as_ref() != Some(files)));
         let _turn = self.heavy_runs.acquire().await.map_err(anyhow::Error::from)?;
         let pack = cache.pack(&whole, checkpoint.as_ref()).await?;
-        Ok((Restore { checkpoint, history, files, state, tracking }, Box::new(pack)))
+        Ok((Restore { checkpoint, history, files, state, tracking, root: None }, Box::new(pack)))
     }
 }
 
 fn begin(project: &Project) -> anyhow::Result<(Restore, Pack)> {
-    let (root, pack) = root::packed(project)?;
+    let root::Root { id: root, text, pack } = root::of(project)?;
     let state = GitState::on_branch(MAIN_BRANCH, root.clone());
     let tracking = state.branches.clone();
-    let restore = Restore { checkpoint: None, history: None, files: root, state, tracking };
+    let restore = Restore { checkpoint: None, history: None, files: root, state, tracking, root: Some(text) };
     Ok((restore, Box::new(std::io::Cursor::new(pack))))
 }

@@ -7,6 +7,9 @@ use jiff::Timestamp;
 
 use crate::{clock::after, forge::Trouble, project::Project};
 
+/// An open from the warm pool takes less work than making a repository does, and goes first.
+const HEAD_START: Duration = Duration::from_secs(1);
+
 /// `None` if there is nothing to do. `hurry` is whether someone has asked for a push now.
 pub fn due_at(project: &Project, hurry: bool, interval: Duration) -> Option<Timestamp> {
     let saves = &project.saves;
@@ -31,7 +34,11 @@ pub fn due_at(project: &Project, hurry: bool, interval: Duration) -> Option<Time
                 false => retry_at,
             })
         }
-        _ if at_once => Some(Timestamp::MIN),
+        _ if hurry || final_push.is_some() => Some(Timestamp::MIN),
+        _ if lacks_repository => {
+            let may_be_warm = project.machine.as_ref().is_none_or(|machine| machine.claimed_at.is_some());
+            Some(if may_be_warm { after(project.created_at, HEAD_START) } else { Timestamp::MIN })
+        }
         _ => Some(
             saves
                 .files
@@ -48,6 +55,14 @@ mod tests {
 
     use super::*;
     use crate::project::{PushTrouble, Spec};
+
+    #[test]
+    fn a_new_repository_waits_for_the_open_unless_someone_asks() {
+        let (id, created) = (ProjectId::from_bytes([1; 10]), Timestamp::from_second(100).unwrap());
+        let project = Project::new(id, String::new(), String::new(), Spec::default(), created);
+        let due = |hurry| due_at(&project, hurry, Duration::from_secs(10));
+        assert_eq!((due(false), due(true)), (Some(after(created, HEAD_START)), Some(Timestamp::MIN)));
+    }
 
     #[test]
     fn only_a_forge_that_is_unwell_makes_new_checkpoints_wait_for_the_retry() {

@@ -78,8 +78,9 @@ impl Reconciler {
         let before = std::mem::take(resting);
         for (project, rest) in unsettled {
             let in_touch = |machine: &MachineId| self.links.contact(machine).ready().is_some();
-            let rest = rest.filter(|rest| rest.machine.as_ref().is_none_or(in_touch));
-            if rest.is_none() || rest.as_ref() != before.get(&project) {
+            let is_as_before =
+                |rest: &Rest| before.get(&project) == Some(rest) && rest.machine.iter().all(in_touch);
+            if !rest.as_ref().is_some_and(is_as_before) {
                 self.signals.hear(News::Changed { project: project.clone() });
             }
             resting.extend(rest.map(|rest| (project, rest)));

@@ -67,7 +67,7 @@ impl Reconciler {
             return Ok(None);
         }
         let sighting = match &project.machine {
-            Some(machine) => Some(self.sight(machine).await?),
+            Some(machine) => Some(self.sight(machine).await),
             None => None,
         };
         let step = self.plan(&project, sighting.as_ref());
@@ -75,18 +75,15 @@ impl Reconciler {
     }
 
     /// One that the operator has revoked is lost to its project, whatever it and the runtime may say.
-    async fn sight(&self, machine: &Machine) -> anyhow::Result<Sighting> {
-        if self.store.is_revoked(&machine.id).await? {
-            return Ok(Sighting {
-                observed: Observed::Gone,
-                contact: Contact::Silent { since: clock::now() },
-            });
+    async fn sight(&self, machine: &Machine) -> Sighting {
+        if machine.revoked {
+            return Sighting { observed: Observed::Gone, contact: Contact::Silent { since: clock::now() } };
         }
         let observed = match self.is_here(&machine.place) {
             true => self.runtime.observe(&machine.id).await,
             false => Observed::Unknown(Fault::new("runtime_unavailable", ELSEWHERE)),
         };
-        Ok(Sighting { observed, contact: self.links.contact(&machine.id) })
+        Sighting { observed, contact: self.links.contact(&machine.id) }
     }
 
     /// Whether this replica's runtime can see a machine that is in `place`.
@@ -143,7 +140,10 @@ impl Reconciler {
             self.links.forget(&machine.id);
             self.signals.retired(&machine.id);
         }
-        METRICS.moved(&self.store, project, &change.lifecycle).await;
+        METRICS.moved(project, &change.lifecycle);
+        if matches!(change.machine, MachineChange::Claim { .. } | MachineChange::Start) {
+            self.pool.note_opening();
+        }
         if let MachineChange::Claim { id, .. } = &change.machine {
             self.signals.claimed(id);
             self.tend(id);
@@ -175,11 +175,11 @@ impl Reconciler {
         };
         let size = project.spec.size_name();
         if lifecycle.reason.as_ref().is_none_or(|reason| reason.code != plan::WARM_MACHINE_DEAD)
-            && let Some(id) = self.pick_blank(&shape).await?
+            && let Some(picked) = self.pick_blank(&shape).await?
         {
             // A claim that loses its race writes nothing, and its signal brings another try.
-            self.record(project, &Change { machine: MachineChange::Claim { id, size }, ..lifecycle.into() })
-                .await?;
+            let machine = MachineChange::Claim { id: picked.machine.clone(), size };
+            self.record(project, &Change { machine, ..lifecycle.into() }).await?;
             return Ok(Step::Wait(None));
         }
         let (id, key) = (MachineId::from_bytes(random::bytes()), SecretString::from(random::hex::<32>()));

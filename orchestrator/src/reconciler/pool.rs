@@ -3,7 +3,14 @@
 //! Every replica does both. Where replicas are set up for different pools, as in a rolling upgrade,
 //! only those that agree with the oldest one add and retire machines.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, PoisonError, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use berth_protocol::{MachineId, tunnel::Phase};
 use secrecy::SecretString;
@@ -26,8 +33,10 @@ use crate::{
 };
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(5);
-/// Lets the open that emptied a slot finish before the refill competes with it.
-const BREATHER: Duration = Duration::from_millis(100);
+/// A refill waits until no project has opened for this long, so that it does not compete with the opens,
+const BREATHER: Duration = Duration::from_millis(300);
+/// and for at most so many of those.
+const MOST_BREATHERS: usize = 10;
 /// Between so many, the keeper looks whether a project has come to need the room.
 const CREATES_IN_A_ROUND: usize = 10;
 
@@ -35,11 +44,44 @@ pub struct Pool {
     size: u32,
     embedded: bool,
     wake: Notify,
+    is_opening: AtomicBool,
+    /// The machines that this replica's projects are about to claim.
+    picks: Mutex<HashMap<MachineId, Weak<()>>>,
+}
+
+/// While it is held, other projects prefer other machines.
+pub(super) struct Pick {
+    pub machine: MachineId,
+    _held: Arc<()>,
 }
 
 impl Pool {
     pub fn new(size: u32, embedded: bool) -> Self {
-        Self { size, embedded, wake: Notify::new() }
+        Self {
+            size,
+            embedded,
+            wake: Notify::new(),
+            is_opening: AtomicBool::new(false),
+            picks: Mutex::default(),
+        }
+    }
+
+    /// From a random place on, so that replicas seldom want the same. One that is being claimed is the
+    /// last choice, but still a choice: that claim may fail.
+    fn pick(&self, ready: &[&MachineId]) -> Option<Pick> {
+        let start = usize::from(u16::from_le_bytes(random::bytes())).checked_rem(ready.len())?;
+        let mut picks = self.picks.lock().unwrap_or_else(PoisonError::into_inner);
+        picks.retain(|_, held| held.strong_count() > 0);
+        let mut in_turn = ready[start..].iter().chain(&ready[..start]);
+        let machine = (*in_turn.find(|id| !picks.contains_key(id)).unwrap_or(&ready[start])).clone();
+        let held = Arc::new(());
+        picks.entry(machine.clone()).or_insert_with(|| Arc::downgrade(&held));
+        Some(Pick { machine, _held: held })
+    }
+
+    /// A project has claimed a machine, or has begun to run on one.
+    pub(super) fn note_opening(&self) {
+        self.is_opening.store(true, Ordering::Relaxed);
     }
 
     /// Something may have changed that the keeper cares about.
@@ -49,18 +91,15 @@ impl Pool {
 }
 
 impl Reconciler {
-    /// A connected blank machine that is just what a new one of this shape would be. It is picked at
-    /// random, so that projects which open at once seldom want the same.
-    pub(super) async fn pick_blank(&self, shape: &Shape) -> anyhow::Result<Option<MachineId>> {
+    /// A connected blank machine that is just what a new one of this shape would be.
+    pub(super) async fn pick_blank(&self, shape: &Shape) -> anyhow::Result<Option<Pick>> {
         let fingerprint = self.runtime.fingerprint(shape);
         let blanks = self.store.blank_machines().await?;
         // A store that has gone back in time takes for blank a machine whose own report says otherwise.
         let unused =
             |id| matches!(self.links.contact(id), Contact::Connected(status) if status.phase == Phase::Blank);
-        let ready: Vec<_> =
-            blanks.iter().filter(|blank| blank.fingerprint == fingerprint && unused(&blank.id)).collect();
-        let pick = usize::from(u16::from_le_bytes(random::bytes())).checked_rem(ready.len());
-        Ok(pick.map(|index| ready[index].id.clone()))
+        let alike = blanks.iter().filter(|blank| blank.fingerprint == fingerprint).map(|blank| &blank.id);
+        Ok(self.pool.pick(&alike.filter(|id| unused(id)).collect::<Vec<_>>()))
     }
 
     /// Never returns.
@@ -73,7 +112,12 @@ impl Reconciler {
             let pause =
                 backoff.remaining(clock::now()).map_or(ROUND_INTERVAL, |left| left.min(ROUND_INTERVAL));
             let _ = timeout(pause, self.pool.wake.notified()).await;
-            sleep(BREATHER).await;
+            for _ in 0..MOST_BREATHERS {
+                sleep(BREATHER).await;
+                if !self.pool.is_opening.swap(false, Ordering::Relaxed) {
+                    break;
+                }
+            }
         }
     }
 
@@ -200,5 +244,24 @@ impl Reconciler {
 
     fn is_connected(&self, machine: &MachineId) -> bool {
         matches!(self.links.contact(machine), Contact::Connected(_))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn projects_that_open_at_once_pick_different_machines_while_there_are_any() {
+        let (pool, machines) =
+            (Pool::new(0, false), [1, 2, 3, 4].map(|byte| MachineId::from_bytes([byte; 10])));
+        let ready = machines.each_ref();
+        let mut picks: Vec<_> = ready.iter().map(|_| pool.pick(&ready).unwrap()).collect();
+        picks.sort_by_key(|pick| pick.machine.clone());
+        assert_eq!(picks.iter().map(|pick| &pick.machine).collect::<Vec<_>>(), ready);
+        assert!(pool.pick(&ready).is_some() && pool.pick(&[]).is_none());
+
+        picks.remove(2);
+        assert_eq!(pool.pick(&ready).unwrap().machine, machines[2]);
     }
 }

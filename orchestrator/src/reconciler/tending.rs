@@ -7,9 +7,13 @@ use berth_protocol::{MachineId, api::Fault};
 
 use super::Reconciler;
 use crate::{
+    clock,
     runtime::{Description, RuntimeError},
     store::{MachineRecord, MachineState},
 };
+
+/// A changed Pod makes work for its node, which the open should not wait behind.
+const MARK_DELAY: Duration = Duration::from_secs(2);
 
 impl Reconciler {
     /// Something about the machine may have changed. After a failure the queue calls it again.
@@ -30,6 +34,10 @@ impl Reconciler {
             self.store.record_description(machine, description).await?;
         }
         if unprotected {
+            let due = record.claimed_at.map(|at| clock::between(clock::now(), clock::after(at, MARK_DELAY)));
+            if let Some(wait) = due.filter(|wait| !wait.is_zero() && *wait <= MARK_DELAY) {
+                return Ok(Some(wait));
+            }
             self.runtime.claim(machine).await?;
             self.store.record_protected(machine).await?;
         }

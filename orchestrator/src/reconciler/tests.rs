@@ -144,6 +144,7 @@ impl World {
                     digest: None,
                     claimed_at: None,
                     started_at: None,
+                    revoked: false,
                 };
                 assert_eq!(self.project.machine.replace(machine), None, "a second machine");
                 self.fall_silent(Observed::Pending(None));

@@ -13,6 +13,12 @@ use crate::{clock, project::Project};
 impl Store {
     /// Records why the project's machine cannot checkpoint, or that it can.
     pub async fn record_checkpointing(&self, id: &ProjectId, failure: Option<&str>) -> anyhow::Result<()> {
+        // Each machine that connects says so, and for nearly all it is no news.
+        let known =
+            sqlx::query("SELECT since FROM failing_checkpoints WHERE project_id = $1").bind(id.as_str());
+        if known.fetch_optional(&self.pool).await?.is_some() == failure.is_some() {
+            return Ok(());
+        }
         let now = clock::now();
         let mut transaction = self.pool.begin().await?;
         let statement = match failure {

@@ -110,10 +110,4 @@ impl Store {
         }
         Ok(census)
     }
-
-    /// Whether the machine began in the warm pool.
-    pub async fn was_blank(&self, machine: &MachineId) -> anyhow::Result<bool> {
-        let select = sqlx::query("SELECT id FROM machines WHERE id = $1 AND fingerprint IS NOT NULL");
-        Ok(select.bind(machine.as_str()).fetch_optional(&self.pool).await?.is_some())
-    }
 }

@@ -55,8 +55,17 @@ pub(super) async fn admit(pool: &AnyPool, cipher: &Cipher) -> anyhow::Result<()>
     // A lock, or two replicas with different keys could both find the table empty.
     let lock = sqlx::query("UPDATE settings SET value = value WHERE name = 'installation'");
     lock.execute(&mut *transaction).await?;
-    let needed: Vec<String> =
-        sqlx::query_scalar("SELECT id FROM encryption_keys").fetch_all(&mut *transaction).await?;
+    check_keys(&needed_keys(&mut transaction).await?, cipher)?;
+    let insert = sqlx::query("INSERT INTO encryption_keys (id) VALUES ($1) ON CONFLICT DO NOTHING");
+    insert.bind(cipher.main.id()).execute(&mut *transaction).await?;
+    Ok(transaction.commit().await?)
+}
+
+pub(super) async fn needed_keys(connection: &mut sqlx::AnyConnection) -> sqlx::Result<Vec<String>> {
+    sqlx::query_scalar("SELECT id FROM encryption_keys").fetch_all(connection).await
+}
+
+pub(super) fn check_keys(needed: &[String], cipher: &Cipher) -> anyhow::Result<()> {
     match needed.iter().find(|id| cipher.keys().all(|key| key.id() != **id)) {
         Some(id) if needed.len() > 1 => bail!(
             "A rotation of the encryption key is not finished, and this database still needs the key {id}. \
@@ -67,11 +76,8 @@ pub(super) async fn admit(pool: &AnyPool, cipher: &Cipher) -> anyhow::Result<()>
             "BERTH_ENCRYPTION_KEY is not the key that this database was written with, so nothing in it \
              could be read. Start with the earlier key, or give it as BERTH_OTHER_ENCRYPTION_KEY."
         ),
-        None => {}
+        None => Ok(()),
     }
-    let insert = sqlx::query("INSERT INTO encryption_keys (id) VALUES ($1) ON CONFLICT DO NOTHING");
-    insert.bind(cipher.main.id()).execute(&mut *transaction).await?;
-    Ok(transaction.commit().await?)
 }
 
 impl Store {

@@ -30,14 +30,21 @@ impl MachineState {
 }
 
 impl Store {
-    /// `None` if the key is not this machine's. Otherwise its project, which a blank machine lacks.
+    /// `None` if the key is not this machine's. Otherwise its project, which a blank machine lacks,
+    /// and this replica is recorded as the one that holds its tunnel.
     pub async fn authenticate(
         &self,
         machine: &MachineId,
         key: &str,
     ) -> anyhow::Result<Option<Option<ProjectId>>> {
-        let select = sqlx::query("SELECT project_id FROM machines WHERE id = $1 AND key_hash = $2");
-        let row = select.bind(machine.as_str()).bind(hash(key)).fetch_optional(&self.pool).await?;
+        let statement = match &self.seat.replica {
+            Some(replica) => sqlx::query(
+                "UPDATE machines SET replica = $1 WHERE id = $2 AND key_hash = $3 RETURNING project_id",
+            )
+            .bind(replica),
+            None => sqlx::query("SELECT project_id FROM machines WHERE id = $1 AND key_hash = $2"),
+        };
+        let row = statement.bind(machine.as_str()).bind(hash(key)).fetch_all(&self.pool).await?.pop();
         row.map(|row| row.parsed("project_id")).transpose()
     }
 
@@ -59,11 +66,6 @@ impl Store {
             "UPDATE machines SET state = 'retired', key_hash = NULL, revoked_at = $1 WHERE id = $2 AND state = 'blank'",
         );
         Ok(update.bind(now.as_millisecond()).bind(id.as_str()).execute(&self.pool).await?.rows_affected() > 0)
-    }
-
-    pub async fn is_revoked(&self, id: &MachineId) -> anyhow::Result<bool> {
-        let select = sqlx::query("SELECT id FROM machines WHERE id = $1 AND revoked_at IS NOT NULL");
-        Ok(select.bind(id.as_str()).fetch_optional(&self.pool).await?.is_some())
     }
 
     pub async fn record_destroyed(&self, id: &MachineId, now: Timestamp) -> anyhow::Result<()> {

@@ -28,6 +28,7 @@ mod replies;
 mod row;
 mod saves;
 mod search;
+mod shared;
 mod slice;
 mod tallies;
 mod tickets;
@@ -95,6 +96,7 @@ pub struct Store {
     installation: String,
     seat: Seat,
     default_quota: Option<u32>,
+    project_reads: shared::SharedReads<berth_protocol::ProjectId, Option<crate::project::Project>>,
 }
 
 impl Store {
@@ -116,7 +118,8 @@ impl Store {
         let installation =
             String::from_utf8(settle(&pool, "installation", random::hex::<10>().into()).await?)?;
         encryption::admit(&pool, &cipher).await?;
-        Ok(Self { pool, cipher, installation, seat: Seat::default(), default_quota: None })
+        let (seat, default_quota, project_reads) = Default::default();
+        Ok(Self { pool, cipher, installation, seat, default_quota, project_reads })
     }
 
     /// The random name that marks the machines and repositories of this store.
@@ -135,27 +138,38 @@ impl Store {
 }
 
 /// Says what the database is, or why it cannot be used. It changes nothing.
-pub async fn examine(database: &Database) -> anyhow::Result<String> {
-    match database {
-        Database::Sqlite(path) if !path.exists() => Ok(format!("SQLite will create {}", path.display())),
+pub async fn examine(
+    database: &Database,
+    encryption_key: &SecretString,
+    other_key: Option<&SecretString>,
+) -> anyhow::Result<String> {
+    if let Database::Sqlite(path) = database
+        && !path.exists()
+    {
+        return Ok(format!("SQLite will create {}", path.display()));
+    }
+    let mut connection = database::connect(database, DATABASE_SETTING).await?;
+    let found = match database {
         Database::Sqlite(path) => {
-            let mut connection = database::connect(database, DATABASE_SETTING).await?;
             let read = sqlx::query("SELECT count(*) FROM sqlite_schema").execute(&mut connection).await;
             read.with_context(|| format!("cannot read {}; restore it from a backup", path.display()))?;
-            Ok(format!("SQLite in {}", path.display()))
+            format!("SQLite in {}", path.display())
         }
         Database::Postgres(_) => {
             let ask =
                 "SELECT current_setting('server_version'), has_schema_privilege(current_schema(), 'CREATE')";
-            let mut connection = database::connect(database, DATABASE_SETTING).await?;
             let (version, may_create): (String, Option<bool>) =
                 sqlx::query_as(ask).fetch_one(&mut connection).await?;
             if may_create != Some(true) {
                 bail!("the role in BERTH_DATABASE_URL may not create tables; make it the database's owner");
             }
-            Ok(format!("PostgreSQL {version}"))
+            format!("PostgreSQL {version}")
         }
-    }
+    };
+    // A new database has no such table, and takes any key.
+    let needed = encryption::needed_keys(&mut connection).await.unwrap_or_default();
+    encryption::check_keys(&needed, &Cipher::new(encryption_key, other_key))?;
+    Ok(found)
 }
 
 /// The setting's value, which is `proposed` if it had none.

@@ -5,7 +5,7 @@ use berth_protocol::{
     api::{DesiredState, ProjectState},
     tunnel::Chain,
 };
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use secrecy::SecretString;
 use sqlx::{AnyConnection, Row, any::AnyRow};
@@ -24,6 +24,7 @@ macro_rules! whole_projects {
     () => {
             "SELECT p.id, p.owner_id, p.canvas_id, p.created_at, p.active_at, p.generation, p.spec, p.lifecycle,
                     m.id AS machine_id, m.replica, m.place, m.image, m.size, m.digest, m.claimed_at, m.started_at,
+                    m.revoked_at,
                     (SELECT count(*) FROM machines r WHERE r.project_id = p.id AND r.state = 'retired'
                         AND (r.place IS NULL OR r.place IN (SELECT id FROM replicas))) AS retiring,
                     (SELECT count(*) FROM requests q WHERE q.project_id = p.id AND q.ended_at IS NULL
@@ -170,7 +171,6 @@ impl Store {
         if added.rows_affected() == 0 {
             return Ok(false);
         }
-        self.hold_quota(&mut transaction, project).await?;
         let saves = sqlx::query("INSERT INTO saves (project_id, account) VALUES ($1, $2)");
         saves.bind(id).bind(project.saves.account.clone()).execute(&mut *transaction).await?;
         for chain in [Chain::Files, Chain::History] {
@@ -178,13 +178,18 @@ impl Store {
             insert.bind(id).bind(chain_name(chain)).execute(&mut *transaction).await?;
         }
         self.announce_created(&mut transaction, project).await?;
+        // Last, since the owner's other opens wait from here to the commit.
+        self.hold_quota(&mut transaction, project).await?;
         transaction.commit().await?;
         Ok(true)
     }
 
     pub async fn project(&self, id: &ProjectId) -> anyhow::Result<Option<Project>> {
-        let row = select_projects!("WHERE p.id = $1").bind(id.as_str()).fetch_optional(&self.pool).await?;
-        row.map(|row| self.read_project(&row)).transpose()
+        let prepare = || {
+            let (store, id, connecting) = (self.clone(), id.clone(), self.pool.acquire());
+            connecting.map(async move |connection| store.project_in(&mut *connection?, &id).await)
+        };
+        self.project_reads.read(id, prepare).await
     }
 
     /// As a transaction sees it.
@@ -329,6 +334,7 @@ impl Store {
                 digest: row.try_get("digest")?,
                 claimed_at: row.time("claimed_at")?,
                 started_at: row.time("started_at")?,
+                revoked: row.time("revoked_at")?.is_some(),
             }),
             None => None,
         };

@@ -58,14 +58,6 @@ impl Store {
         Ok(())
     }
 
-    /// Records that this replica holds the machine's tunnel.
-    pub async fn hold_tunnel(&self, machine: &MachineId) -> anyhow::Result<()> {
-        let Some(replica) = &self.seat.replica else { return Ok(()) };
-        let update = sqlx::query("UPDATE machines SET replica = $1 WHERE id = $2");
-        update.bind(replica).bind(machine.as_str()).execute(&self.pool).await?;
-        Ok(())
-    }
-
     /// Makes this replica the one that pushes the project, unless another that is alive is doing so.
     pub async fn begin_turn(&self, project: &ProjectId) -> anyhow::Result<bool> {
         let Some(replica) = &self.seat.replica else { return Ok(true) };

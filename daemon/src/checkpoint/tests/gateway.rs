@@ -149,6 +149,6 @@ impl Gateway for TestGateway {
         );
         let script = format!("echo '{}' | git pack-objects --revs --stdout -q", wanted.join("\n"));
         assert!(command(&self.dir.path().join("All"), &script).stdout(pack.try_clone()?).status()?.success());
-        Ok(Restore { checkpoint, history, files, state, tracking: Default::default() })
+        Ok(Restore { checkpoint, history, files, state, tracking: Default::default(), root: None })
     }
 }
