@@ -76,6 +76,7 @@ settings:
   push_interval: 1m
   rate_limit: 50
   start_timeout: 5m
+  trusted_proxies: [10.2.0.0/16, 10.3.0.0/16]
   webhook_allow: [10.1.0.0/16]
 extraEnv: [{name: NO_PROXY, value: .svc}]
 extraVolumes: [{name: ca, configMap: {name: ca}}]

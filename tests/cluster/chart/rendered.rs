@@ -84,6 +84,7 @@ async fn every_variable_is_one_that_the_server_knows_and_numbers_stay_whole() {
         ("BERTH_POOL_SIZE", "0"),
         ("BERTH_PREVIEW_URL", "https://*.previews.example.net"),
         ("BERTH_FORGE_SHARED", "false"),
+        ("BERTH_TRUSTED_PROXIES", "10.2.0.0/16,10.3.0.0/16"),
         ("BERTH_CORS_ORIGINS", "https://a.example.com,https://b.example.com"),
     ] {
         assert!(items(&container["env"]).contains(&json!({"name": name, "value": value})), "{name}");
