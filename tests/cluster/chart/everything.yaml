@@ -41,6 +41,7 @@ machines:
     sizes: [{name: large, cpu: "8", memory: 16Gi, disk: 50GiB}]
   pod:
     runtimeClassName: kata
+    cpuRequest: 50m
     env: [{name: HTTPS_PROXY, value: "http://10.9.9.9:3128"}]
     annotations: {example.com/note: machine}
     labels: {team: canvas}
