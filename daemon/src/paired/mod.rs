@@ -140,3 +140,8 @@ pub fn plain(text: &str) -> String {
 fn one_line(text: &str) -> String {
     plain(text).replace('\n', "\\n")
 }
+
+/// Whether an agent of a paired machine has started this process.
+pub fn is_agent() -> bool {
+    std::env::var_os(ask::VARIABLE).is_some()
+}

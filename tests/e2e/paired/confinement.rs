@@ -114,6 +114,11 @@ async fn each_crossing_needs_its_own_approval_from_the_owner_and_is_logged() {
         |word| log.lines().filter(|line| line.contains(word) && line.contains("$HOME/outside")).count();
     assert_eq!(["wanted", "allowed", "exited with 7", "denied"].map(count), [3, 2, 2, 1], "{log}");
 
+    let reserve = desk.send(&agent, "berthd reserve a; echo $?").await;
+    let output =
+        desk.finish(&reserve, Decision::Deny).await.payloads("command").pop().unwrap()["output"].take();
+    assert!(output.as_str().unwrap().ends_with("takes no part in reservations.\n4\n"), "{output}");
+
     // A mask could hide anything, so only the machine, which shows it all, can allow it. A cancel ends it.
     let hidden = "berthd ask -- sh -c 'A_TOKEN=x;echo${IFS}$$>pid; exec sleep 600'";
     let request = desk.send(&agent, hidden).await;

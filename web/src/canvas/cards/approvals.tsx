@@ -64,7 +64,7 @@ function Question({
         )}
       </p>
       {approval.command && <pre>{approval.command}</pre>}
-      {approval.paths.length > 0 && (
+      {approval.paths.length > 0 && !(about === "crossing" && approval.paths[0] === ".") && (
         <pre>
           {about === "crossing" && "In "}
           {approval.paths.join("\n")}
