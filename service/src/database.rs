@@ -11,6 +11,8 @@ use sqlx::{
     sqlite::SqliteConnectOptions,
 };
 
+/// All stay open, or the first calls after a quiet spell would wait for PostgreSQL to start them.
+const CONNECTIONS: u32 = 10;
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// The pool tests a connection as it comes back. One that has rested for longer is tested again.
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
@@ -34,13 +36,20 @@ pub async fn open(database: &Database, setting: &str) -> anyhow::Result<AnyPool>
             Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
         }),
         Database::Postgres(_) => AnyPoolOptions::new()
-            .max_connections(10)
+            .min_connections(CONNECTIONS)
+            .max_connections(CONNECTIONS)
             .acquire_timeout(CONNECT_LIMIT)
             .before_acquire(|connection, about| {
                 Box::pin(async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) })
             }),
     };
-    Ok(pool.test_before_acquire(false).connect_with(options(database, setting)?).await?)
+    // They open in the background, so that a role which may have fewer can still start.
+    let pool = pool.test_before_acquire(false).connect_lazy_with(options(database, setting)?);
+    for _ in 0..pool.options().get_min_connections() {
+        let opening = pool.acquire();
+        tokio::spawn(async move { drop(opening.await) });
+    }
+    Ok(pool)
 }
 
 fn options(database: &Database, setting: &str) -> anyhow::Result<AnyConnectOptions> {

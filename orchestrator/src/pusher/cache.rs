@@ -102,11 +102,15 @@ impl Cache {
                 .text(&[])
                 .await?;
         }
-        if !self.has_commits([commit]).await? {
+        // One run says both what it is and what its first parent is, which is nearly always `parent`.
+        let question = self.git(&["cat-file", "--batch-check=%(objecttype) %(objectname)"]);
+        let answers = question.text(format!("{commit}\n{commit}^\n").as_bytes()).await?;
+        let is = |line, id: &CommitId| answers.lines().nth(line) == Some(&format!("commit {id}"));
+        if !is(0, commit) {
             return Ok(Err(format!("it lacks the commit {commit}")));
         }
         Ok(match parent {
-            Some(parent) if !self.reaches(commit, parent).await? => {
+            Some(parent) if !is(1, parent) && !self.reaches(commit, parent).await? => {
                 Err(format!("{commit} does not follow {parent}"))
             }
             _ if self.brings_large_file(commit, parent).await? => Err("it holds a file over 100 MiB".into()),

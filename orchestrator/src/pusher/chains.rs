@@ -82,7 +82,9 @@ impl Pusher {
         chain: Chain,
         branches: &mut Branches,
     ) -> Result<(), Failure> {
+        let branch = project.chain_branch(chain);
         if let Some(machine) = project.used_machine()
+            && branches.get(&branch) != project.saves.chain(chain).pushed.as_ref()
             && !has_pushed(&bench.cache, project, chain).await?
         {
             // Someone has deleted the branch. The machine has all that counts, and sends it again.
@@ -93,11 +95,12 @@ impl Pusher {
         }
         let (last, damage) = self.unpack(bench, project, chain).await?;
         let Some(tip) = end(project, chain, last.as_ref()) else { return damage.map_or(Ok(()), Err) };
-        let branch = project.chain_branch(chain);
         match branches.get(&branch) {
-            Some(theirs) if bench.cache.reaches(theirs, &tip).await? => {}
+            Some(theirs) if *theirs == tip => {}
             Some(theirs) if !bench.cache.reaches(&tip, theirs).await? => {
-                return self.rebuild(bench, project, remote, chain, branches, None).await;
+                if !bench.cache.reaches(theirs, &tip).await? {
+                    return self.rebuild(bench, project, remote, chain, branches, None).await;
+                }
             }
             _ => match remote.push(&bench.cache, &branch, &tip).await? {
                 Ok(()) => drop(branches.insert(branch, tip)),

@@ -17,6 +17,10 @@ use crate::{
 };
 
 const ROUND_INTERVAL: Duration = Duration::from_secs(30);
+/// A round stirs one project in this time, so that their queries do not stand in the API's way,
+const STIR_PACE: Duration = Duration::from_millis(10);
+/// and faster if it would take longer than this.
+const LONGEST_STIR: Duration = Duration::from_secs(20);
 /// How long the record of a blank machine outlives it.
 const UNUSED_MACHINES_KEPT: Duration = Duration::from_secs(86_400);
 /// For each so many machines that the runtime lists, one more round passes before it is asked again.
@@ -56,8 +60,8 @@ impl Reconciler {
         let (mut resting, mut rounds_until_list) = (HashMap::new(), 0_usize);
         loop {
             let round = async {
-                self.stir(&mut resting).await?;
-                self.tidy().await?;
+                let (stirred, tidied) = tokio::join!(self.stir(&mut resting), self.tidy());
+                stirred.and(tidied)?;
                 rounds_until_list = match rounds_until_list.checked_sub(1) {
                     Some(fewer) => fewer,
                     None => self.sweep().await? / LISTED_IN_A_ROUND,
@@ -74,16 +78,24 @@ impl Reconciler {
     /// Has every unsettled project looked at, but for those that are at rest as they were in the last
     /// round: an idle project costs no query of its own. Every replica does this for itself.
     async fn stir(&self, resting: &mut HashMap<ProjectId, Rest>) -> anyhow::Result<()> {
+        let in_touch = |machine: &MachineId| self.links.contact(machine).ready().is_some();
+        let mut due = Vec::new();
         let unsettled = self.store.unsettled_projects().await?;
         let before = std::mem::take(resting);
         for (project, rest) in unsettled {
-            let in_touch = |machine: &MachineId| self.links.contact(machine).ready().is_some();
             let is_as_before =
                 |rest: &Rest| before.get(&project) == Some(rest) && rest.machine.iter().all(in_touch);
             if !rest.as_ref().is_some_and(is_as_before) {
-                self.signals.hear(News::Changed { project: project.clone() });
+                due.push(project.clone());
             }
             resting.extend(rest.map(|rest| (project, rest)));
+        }
+        // Those with something under way come first.
+        due.sort_by_key(|project| resting.contains_key(project));
+        let mut ticks = tokio::time::interval(STIR_PACE.min(LONGEST_STIR / u32::try_from(due.len() + 1)?));
+        for project in due {
+            ticks.tick().await;
+            self.signals.hear(News::Changed { project });
         }
         Ok(())
     }

@@ -173,10 +173,12 @@ impl Store {
         }
         let saves = sqlx::query("INSERT INTO saves (project_id, account) VALUES ($1, $2)");
         saves.bind(id).bind(project.saves.account.clone()).execute(&mut *transaction).await?;
-        for chain in [Chain::Files, Chain::History] {
-            let insert = sqlx::query("INSERT INTO chains (project_id, chain) VALUES ($1, $2)");
-            insert.bind(id).bind(chain_name(chain)).execute(&mut *transaction).await?;
-        }
+        let chains = sqlx::query("INSERT INTO chains (project_id, chain) VALUES ($1, $2), ($1, $3)").bind(id);
+        chains
+            .bind(chain_name(Chain::Files))
+            .bind(chain_name(Chain::History))
+            .execute(&mut *transaction)
+            .await?;
         self.announce_created(&mut transaction, project).await?;
         // Last, since the owner's other opens wait from here to the commit.
         self.hold_quota(&mut transaction, project).await?;

@@ -34,6 +34,8 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> SharedRea
             let (reads, key, preparing) = (self.clone(), key.clone(), prepare());
             // In a task of its own, so that an asker who pauses or leaves holds up no other.
             tokio::spawn(async move {
+                // Lets the others that the same signal has woken join.
+                tokio::task::yield_now().await;
                 let read = preparing.await;
                 let askers = reads.lock().remove(&key).unwrap_or_default();
                 let outcome = read.await;

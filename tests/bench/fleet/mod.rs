@@ -23,6 +23,8 @@ use crate::{
 
 const SIZES: [usize; 2] = [1000, 10_000];
 const CALL_INTERVAL: Duration = Duration::from_millis(10);
+/// The janitor's next round looks once at each project whose machine has connected.
+const SETTLING: Duration = Duration::from_secs(70);
 const PATIENCE: Duration = Duration::from_secs(600);
 const ENCRYPTION_KEY: &str = "the-key-of-a-benchmark";
 
@@ -55,7 +57,8 @@ async fn measure(size: usize, effort: Effort, row: &mut Row) -> Figures {
     let mut sql = PgConnection::connect(&store.url).await.unwrap();
     sqlx::query("CREATE EXTENSION pg_stat_statements").execute(&mut sql).await.unwrap();
     let (installation, seeded) = seed::fill(&store.url, size).await;
-    sqlx::query("ANALYZE").execute(&mut sql).await.unwrap();
+    // As in a database that has been running: it has statistics, and log segments to use again.
+    sqlx::raw_sql("ANALYZE; CHECKPOINT").execute(&mut sql).await.unwrap();
     cluster.fill(&installation, &seeded);
     let own = [("BERTH_DATABASE_URL", store.url.as_str()), ("BERTH_ENCRYPTION_KEY", ENCRYPTION_KEY)];
     let mut rig = Rig::start(&[&cluster.variables()[..], &own].concat()).await;
@@ -64,7 +67,7 @@ async fn measure(size: usize, effort: Effort, row: &mut Row) -> Figures {
         wait::within(PATIENCE, "every machine", async || machines.have_connected(times).then_some(())).await;
     };
     all_connected(1).await;
-    sleep(Duration::from_secs(5)).await;
+    sleep(SETTLING).await;
     host::calm().await;
 
     // The idle projects' repositories do not exist, so a call to the forge would show as trouble below.
