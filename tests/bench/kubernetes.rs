@@ -76,7 +76,7 @@ async fn at_once(namespace: &Namespace, pods: &Pods, effort: Effort) -> Row {
     let installation = Installation::start(namespace, AT_ONCE).await;
     let Installation { rig, .. } = &installation;
     let [mut bare, mut each_bare, mut warm, mut each_warm] = [const { Vec::new() }; 4];
-    for _ in 0..effort.of(2) {
+    for _ in 0..effort.of(3) {
         installation.ready().await;
         timed(&mut bare, together(&mut each_bare, || pods.create_and_run())).await;
         pods.remove_all().await;

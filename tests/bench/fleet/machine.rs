@@ -22,7 +22,9 @@ use crate::report::milliseconds_since;
 
 /// The daemon's own pauses between dials, before their jitter.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(7500));
-const EDIT_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a daemon reports itself busy for a short command.
+const BUSY_FOR: Duration = Duration::from_secs(1);
+pub const EDIT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Machines {
     all: Vec<Arc<Machine>>,
@@ -37,6 +39,8 @@ struct Machine {
     /// Counts a connection once the gateway has taken its report and opened the work stream.
     connections: AtomicUsize,
     uploads: Mutex<Vec<f64>>,
+    failures: AtomicUsize,
+    is_busy: watch::Sender<bool>,
 }
 
 /// Apart from the thread that times the API.
@@ -48,8 +52,9 @@ impl Machines {
     pub fn start(gateway: SocketAddr, seeded: &[Seeded]) -> Self {
         let (runtime, editing) = (own_thread(), watch::Sender::new(None));
         let start = |(seeded, number): (&Seeded, u32)| {
-            let (tunnel, connections, uploads) = Default::default();
-            let machine = Arc::new(Machine { hello: seeded.hello.clone(), tunnel, connections, uploads });
+            let (tunnel, connections, uploads, failures, is_busy) = Default::default();
+            let hello = seeded.hello.clone();
+            let machine = Arc::new(Machine { hello, tunnel, connections, uploads, failures, is_busy });
             runtime.spawn(machine.clone().dial(Ipv4Addr::from_bits(0x7f01_0000 + number), gateway));
             if seeded.is_edited {
                 runtime.spawn(machine.clone().edit(editing.subscribe()));
@@ -69,6 +74,10 @@ impl Machines {
 
     pub fn begin_editing(&self, spread: Duration) {
         self.editing.send_replace(Some(spread));
+    }
+
+    pub fn failed_uploads(&self) -> usize {
+        self.all.iter().map(|machine| machine.failures.load(Ordering::Relaxed)).sum()
     }
 
     /// How many milliseconds each upload so far has taken.
@@ -108,12 +117,25 @@ impl Machine {
     async fn answer(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
         match stream.receive().await? {
             ToDaemon::Control => {
-                let (omissions, abilities) = (Some(Default::default()), Some(Abilities::default()));
-                stream
-                    .send(&Status { phase: Phase::Ready, omissions, abilities, ..Status::default() })
-                    .await?;
-                loop {
-                    stream.receive::<Assignment>().await?;
+                let ((mut reader, mut writer), mut is_busy) = (stream.split(), self.is_busy.subscribe());
+                let reporting = async {
+                    loop {
+                        let (omissions, abilities) = (Some(Default::default()), Some(Abilities::default()));
+                        let (phase, busy) = (Phase::Ready, *is_busy.borrow_and_update());
+                        writer
+                            .send(&Status { phase, busy, omissions, abilities, ..Status::default() })
+                            .await?;
+                        is_busy.changed().await.map_err(io::Error::other)?;
+                    }
+                };
+                let listening = async {
+                    loop {
+                        reader.receive::<Assignment>().await?;
+                    }
+                };
+                tokio::select! {
+                    ended = reporting => ended,
+                    ended = listening => ended,
                 }
             }
             ToDaemon::Work => {
@@ -124,8 +146,12 @@ impl Machine {
                 }
             }
             ToDaemon::Exec(_) => {
+                self.is_busy.send_replace(true);
                 stream.send(&ExecEvent::Started).await?;
-                stream.send(&ExecEvent::Exited { exit_code: 0, timed_out: false }).await
+                stream.send(&ExecEvent::Exited { exit_code: 0, timed_out: false }).await?;
+                sleep(BUSY_FOR).await;
+                self.is_busy.send_replace(false);
+                Ok(())
             }
             _ => Ok(()),
         }
@@ -146,7 +172,7 @@ impl Machine {
                     parent = Some(upload.commit);
                 }
                 Ok(UploadReply::Stale { tip }) => parent = tip,
-                _ => {}
+                _ => drop(self.failures.fetch_add(1, Ordering::Relaxed)),
             }
         }
     }

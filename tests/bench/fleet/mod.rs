@@ -32,6 +32,7 @@ struct Figures {
     /// Queries and calls to Kubernetes in a minute.
     idle_cost: f64,
     p99: f64,
+    backlog: f64,
     memory: f64,
     reconnected: f64,
 }
@@ -45,6 +46,8 @@ pub async fn run(effort: Effort) -> Row {
         (measure(SIZES[0], effort, &mut row).await, measure(SIZES[1], effort, &mut row).await);
     row.target("MiB at its peak", large.memory, Bound::AtMost(1024.0));
     row.target("times its own API p99 at 1,000", large.p99 / small.p99, Bound::AtMost(2.0));
+    // Twice the push interval.
+    row.target("seconds that a checkpoint has waited for its push", large.backlog, Bound::AtMost(60.0));
     row.target("seconds until all have reconnected", large.reconnected, Bound::AtMost(60.0));
     let own = (large.idle_cost - small.idle_cost) / (SIZES[1] - SIZES[0]) as f64;
     row.target("queries and calls a minute for one more idle project", own, Bound::AtMost(0.01));
@@ -83,15 +86,19 @@ async fn measure(size: usize, effort: Effort, row: &mut Row) -> Figures {
     sleep(seconds(30)).await;
     let (pid, projects): (_, Vec<_>) =
         (rig.server.pid(), seeded.iter().map(|it| it.project.clone()).collect());
-    let (before, span) = (host::processor_time(pid), seconds(60));
+    let (before, span, uploaded) = (host::processor_time(pid), seconds(60), machines.uploads().len());
     let p99 = row.measure(format!("{size}: API call"), "ms", call(&rig.client, &projects, span).await).p99;
     let after = host::processor_time(pid);
+    let due = size / seed::EDITED * (span.as_secs() / machine::EDIT_INTERVAL.as_secs()) as usize;
+    let carried = machines.failed_uploads() == 0 && machines.uploads().len() - uploaded >= due * 9 / 10;
+    assert!(carried, "checkpoints were refused, or fell behind");
     row.figure(format!("{size}: berth uses"), "cores", (after.0 - before.0) / span.as_secs_f64());
     row.figure(format!("{size}: its gits use"), "cores", (after.1 - before.1) / span.as_secs_f64());
     row.measure(format!("{size}: checkpoint accepted"), "ms", machines.uploads());
     let oldest =
         "SELECT COALESCE(extract(epoch FROM now()) - min(created_at) / 1000.0, 0)::float8 FROM outbox";
-    row.figure(format!("{size}: oldest checkpoint not yet pushed"), "s", ask(&mut sql, oldest).await);
+    let backlog =
+        row.figure(format!("{size}: oldest checkpoint not yet pushed"), "s", ask(&mut sql, oldest).await);
     assert_eq!(ask(&mut sql, "SELECT count(trouble)::float8 FROM saves").await, 0.0, "pushes fail");
     assert!(machines.have_connected(1) && !machines.any_reconnected(), "a machine lost its tunnel");
 
@@ -103,7 +110,7 @@ async fn measure(size: usize, effort: Effort, row: &mut Row) -> Figures {
         row.figure(format!("{size}: all back after SIGTERM"), "s", start.elapsed().as_secs_f64());
     let memory =
         row.figure(format!("{size}: peak memory"), "MiB", peak.max(host::memory(rig.server.pid(), "VmHWM")));
-    Figures { idle_cost, p99, memory, reconnected }
+    Figures { idle_cost, p99, backlog, memory, reconnected }
 }
 
 async fn ask(sql: &mut PgConnection, query: &'static str) -> f64 {

@@ -16,7 +16,7 @@ use super::cluster::{DIGEST, IMAGE, NODE};
 use crate::namespace::pod_name;
 
 /// One in this many machines is edited.
-const EDITED: usize = 20;
+pub const EDITED: usize = 20;
 
 #[derive(Clone)]
 pub struct Seeded {
