@@ -65,7 +65,7 @@ pub async fn in_time<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow
 
 impl Store {
     pub async fn open(database: &Database) -> anyhow::Result<Self> {
-        let pool = database::open(database, DATABASE_URL).await?;
+        let pool = database::open(database, DATABASE_URL, 0).await?;
         database::migrate(&pool, "arbiter_migrations", MIGRATIONS).await?;
         Ok(Self { pool, is_shared: matches!(database, Database::Postgres(_)) })
     }

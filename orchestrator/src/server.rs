@@ -45,6 +45,7 @@ pub struct Server {
     gateway_address: Option<SocketAddr>,
     arbiter_url: Option<String>,
     stopping: CancellationToken,
+    api: Arc<Api>,
     http: JoinHandle<()>,
     workers: JoinSet<()>,
     store: Store,
@@ -208,8 +209,9 @@ impl Server {
         };
         let api = Arc::new(api);
         workers.spawn(api::tidy(api.clone()));
-        let http = tokio::spawn(serve_http(listener, api));
+        let http = tokio::spawn(serve_http(listener, api.clone()));
         Ok(Self {
+            api,
             address,
             gateway_address,
             arbiter_url,
@@ -248,6 +250,7 @@ impl Server {
         if !drained && tokio::time::timeout(LAST_WORDS, &mut self.http).await.is_err() {
             self.http.abort();
         }
+        self.api.guard.settle().await;
         let _ = tokio::time::timeout(GRACE, self.store.close()).await;
     }
 }

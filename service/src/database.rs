@@ -11,14 +11,16 @@ use sqlx::{
     sqlite::SqliteConnectOptions,
 };
 
-/// All stay open, or the first calls after a quiet spell would wait for PostgreSQL to start them.
-const CONNECTIONS: u32 = 10;
+/// The most that a pool has to PostgreSQL.
+pub const CONNECTIONS: u32 = 10;
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// The pool tests a connection as it comes back. One that has rested for longer is tested again.
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
 /// What is acknowledged has to survive a power cut, and a drained outbox to give its space back.
 const SQLITE_SETTINGS: &str = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
      PRAGMA journal_size_limit = 16777216";
+/// A replica that is cut off in a transaction would keep its rows locked until TCP gives up on it.
+const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '60s'";
 
 #[derive(Debug, Clone)]
 pub enum Database {
@@ -27,22 +29,29 @@ pub enum Database {
     Postgres(SecretString),
 }
 
-pub async fn open(database: &Database, setting: &str) -> anyhow::Result<AnyPool> {
+/// `kept` connections to PostgreSQL stay open, so that no call waits for one to start.
+pub async fn open(database: &Database, setting: &str, kept: u32) -> anyhow::Result<AnyPool> {
     // A pool would retry in silence, and then report a time-out instead of the cause.
     connect(database, setting).await?.close().await?;
-    let pool = match database {
+    let (settings, pool) = match database {
         // SQLite has one writer. With one connection the others queue, rather than fail as busy.
-        Database::Sqlite(_) => AnyPoolOptions::new().max_connections(1).after_connect(|connection, _| {
-            Box::pin(async move { sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await.map(drop) })
-        }),
-        Database::Postgres(_) => AnyPoolOptions::new()
-            .min_connections(CONNECTIONS)
-            .max_connections(CONNECTIONS)
-            .acquire_timeout(CONNECT_LIMIT)
-            .before_acquire(|connection, about| {
-                Box::pin(async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) })
-            }),
+        Database::Sqlite(_) => (SQLITE_SETTINGS, AnyPoolOptions::new().max_connections(1)),
+        Database::Postgres(_) => (
+            POSTGRES_SETTINGS,
+            AnyPoolOptions::new()
+                .min_connections(kept)
+                .max_connections(CONNECTIONS)
+                .acquire_timeout(CONNECT_LIMIT)
+                .before_acquire(|connection, about| {
+                    Box::pin(
+                        async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) },
+                    )
+                }),
+        ),
     };
+    let pool = pool.after_connect(move |connection, _| {
+        Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
+    });
     // They open in the background, so that a role which may have fewer can still start.
     let pool = pool.test_before_acquire(false).connect_lazy_with(options(database, setting)?);
     for _ in 0..pool.options().get_min_connections() {

@@ -17,6 +17,15 @@ use futures::future::join_all;
 
 const CAP: u64 = 100_000;
 
+#[tokio::test]
+async fn postgresql_is_told_to_end_a_transaction_that_is_abandoned() {
+    let postgres = Postgres::start().await;
+    let pool =
+        berth_service::database::open(&Database::Postgres(postgres.url.clone().into()), "URL", 0).await;
+    let show = sqlx::query_scalar::<_, String>("SHOW idle_in_transaction_session_timeout");
+    assert_eq!(show.fetch_one(&pool.unwrap()).await.unwrap(), "1min");
+}
+
 macro_rules! on_each_database {
     ($($case:ident),* $(,)?) => {
         mod sqlite {

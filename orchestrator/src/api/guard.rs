@@ -40,6 +40,7 @@ const BURST: NonZeroU32 = NonZeroU32::new(5).unwrap();
 /// An application speaks for many owners, so it has the rate of this many.
 const APPLICATION_SHARES: NonZeroU32 = NonZeroU32::new(10).unwrap();
 const MOST_ENDED_KEYS: usize = 100_000;
+const SETTLE_LIMIT: Duration = Duration::from_secs(2);
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 const A_DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -51,8 +52,8 @@ pub struct Guard {
     rates: Option<Rates>,
     /// By hash. A key or a ticket that has ended never counts again, so the store is asked about it only once.
     ended: Mutex<HashMap<[u8; 32], Ended>>,
-    /// Shared by those that the audit log gets after their answers. Its readers wait for them.
-    pub(super) late_statuses: Arc<tokio::sync::RwLock<()>>,
+    /// Shared by those that the audit log gets after their answers.
+    late_statuses: Arc<tokio::sync::RwLock<()>>,
 }
 
 struct Rates {
@@ -102,6 +103,12 @@ impl Guard {
 
     pub(super) fn has_ended(&self, hash: &[u8; 32]) -> Option<Ended> {
         self.ended().get(hash).copied()
+    }
+
+    /// Waits for the audit log to have the status of each call that has been answered. The next
+    /// commands' answers wait meanwhile, so not for long.
+    pub async fn settle(&self) {
+        drop(tokio::time::timeout(SETTLE_LIMIT, self.late_statuses.write()).await);
     }
 
     pub(super) fn note_ended(&self, hash: [u8; 32], why: Ended) {

@@ -75,7 +75,7 @@ pub async fn list_audit(
 ) -> Listed<AuditEntry> {
     let (whose, period) = (looking.whose(&caller)?, looking.period()?);
     let slice = paging::slice(looking.cursor, looking.limit)?;
-    drop(api.guard.late_statuses.write().await);
+    api.guard.settle().await;
     let entries = match whose {
         Some(whose) => api.store.audit(&whose, looking.project.as_ref(), &period, &slice).await?,
         None => Vec::new(),

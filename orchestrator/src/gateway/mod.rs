@@ -67,9 +67,11 @@ impl Gateway {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let Ok(Ok(turn)) = timeout(ARRIVAL_LIMIT, self.arrivals.acquire()).await else { return Ok(None) };
-        let known = self.store.authenticate(&knock.hello.machine, &knock.hello.key).await;
-        drop(turn);
+        let checking = async {
+            let _turn = self.arrivals.acquire().await;
+            self.store.authenticate(&knock.hello.machine, &knock.hello.key).await
+        };
+        let Ok(known) = timeout(ARRIVAL_LIMIT, checking).await else { return Ok(None) };
         match known {
             Ok(Some(project)) => {
                 let (tunnel, incoming) = knock.admit().await?;

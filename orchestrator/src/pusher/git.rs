@@ -55,6 +55,9 @@ const CONFIG: &[(&str, &str)] = &[
     ("http.lowSpeedTime", "60"),
 ];
 
+/// These start other gits at once, which a limit that is set from outside could miss.
+const PARENTS: &[&str] = &["fetch", "ls-remote", "push", "repack"];
+
 /// Of a git that nobody waits for.
 const NICENESS: i32 = 10;
 
@@ -81,6 +84,12 @@ pub struct Outcome {
 impl Git {
     pub fn new(directory: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new(crate::runtime::git_program());
+        if arguments.first().is_some_and(|name| PARENTS.contains(name)) {
+            let script =
+                format!(r#"{{ ulimit -c 0; ulimit -d {}; }} 2>/dev/null; exec "$@""#, MEMORY_LIMIT >> 10);
+            command = Command::new("/bin/sh");
+            command.args(["-c", &script, "sh"]).arg(crate::runtime::git_program());
+        }
         command.args(arguments).env_clear().kill_on_drop(true);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
         command.env("GIT_DIR", directory).env("HOME", directory).envs([
@@ -105,8 +114,8 @@ impl Git {
         self
     }
 
-    /// The limits are set from outside, before git has any input. Setting them in the child would take a
-    /// fork, which stalls the whole server for as long as its page tables are copied.
+    /// The limits are set from outside, before git has any input, or else by a shell. Setting them in the
+    /// child would take a fork, which stalls the whole server for as long as its page tables are copied.
     #[allow(unsafe_code)]
     async fn spawn(self) -> anyhow::Result<Child> {
         let (Self { mut command, limits, .. }, unhurried) = (self, UNHURRIED.try_get().unwrap_or(false));
@@ -219,4 +228,17 @@ async fn collect(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> io::Result
     let Some(mut pipe) = pipe else { return Ok((bytes, false)) };
     (&mut pipe).take(limit).read_to_end(&mut bytes).await?;
     Ok((bytes, tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await? > 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::pusher::cache::Cache;
+
+    #[tokio::test]
+    async fn what_a_fetch_starts_has_the_limits_too() {
+        let scratch = tempfile::tempdir().unwrap();
+        let cache = Cache::create(scratch.path()).await.unwrap();
+        let fetch = cache.git(&["fetch", "--upload-pack=echo $(ulimit -c) $(ulimit -d) >&2; false", "/"]);
+        assert_eq!(fetch.run(&[][..]).await.unwrap().stderr.lines().next(), Some("0 1048576"));
+    }
 }

@@ -81,6 +81,9 @@ impl Reconciler {
         let in_touch = |machine: &MachineId| self.links.contact(machine).ready().is_some();
         let mut due = Vec::new();
         let unsettled = self.store.unsettled_projects().await?;
+        if self.replicas.take_missed_look() {
+            resting.clear();
+        }
         let before = std::mem::take(resting);
         for (project, rest) in unsettled {
             let is_as_before =

@@ -9,7 +9,10 @@ mod peer;
 use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -73,6 +76,7 @@ pub struct Replicas {
     alive: watch::Sender<Vec<String>>,
     /// The list of replicas has probably changed.
     stirred: Notify,
+    has_missed_look: AtomicBool,
 }
 
 /// What a replica keeps about another.
@@ -106,6 +110,7 @@ impl Replicas {
             me,
             alive: watch::Sender::new(alive),
             stirred: Notify::new(),
+            has_missed_look: AtomicBool::new(false),
         }))
     }
 
@@ -187,9 +192,16 @@ impl Replicas {
         Acquaintance { member: member.clone(), beats: -1, missed: 0, _following: following }
     }
 
+    /// Whether [`Self::look_at_everything`] has failed since this was last asked.
+    pub fn take_missed_look(&self) -> bool {
+        self.has_missed_look.swap(false, Ordering::Relaxed)
+    }
+
     /// Makes up for the signals that went to another replica, or got lost.
     async fn look_at_everything(&self) -> anyhow::Result<()> {
-        for (project, _) in self.store.unsettled_projects().await? {
+        let unsettled = self.store.unsettled_projects().await;
+        self.has_missed_look.fetch_or(unsettled.is_err(), Ordering::Relaxed);
+        for (project, _) in unsettled? {
             self.signals.hear(News::Changed { project });
         }
         for machine in self.store.retired_machines().await? {

@@ -111,7 +111,7 @@ impl Store {
         encryption_key: &SecretString,
         other_key: Option<&SecretString>,
     ) -> anyhow::Result<Self> {
-        let pool = database::open(database, DATABASE_SETTING).await?;
+        let pool = database::open(database, DATABASE_SETTING, database::CONNECTIONS).await?;
         database::migrate(&pool, "_sqlx_migrations", MIGRATIONS).await?;
 
         let cipher = Cipher::new(encryption_key, other_key);
