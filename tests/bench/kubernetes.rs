@@ -32,7 +32,7 @@ pub async fn run(effort: Effort) -> Vec<Row> {
 async fn one_by_one(namespace: &Namespace, pods: &Pods, effort: Effort) -> [Row; 2] {
     let (pooled, plain) = tokio::join!(Installation::start(namespace, 1), Installation::start(namespace, 0));
     let [mut bare, mut warm, mut cold] = [const { Vec::new() }; 3];
-    for _ in 0..effort.of(20) {
+    for _ in 0..effort.of(100) {
         pooled.ready().await;
         timed(&mut bare, pods.create_and_run()).await;
         host::calm().await;

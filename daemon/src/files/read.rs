@@ -21,8 +21,8 @@ use nix::{
     fcntl::{OFlag, readlinkat},
     sys::stat::{FileStat, SFlag, fstat},
 };
-use sha1::{Digest, Sha1};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, BufReader};
+use twox_hash::XxHash3_128;
 
 use super::{
     Target,
@@ -37,6 +37,8 @@ use super::{
 const TICK: Duration = Duration::from_millis(12);
 /// A page ends early once its symlinks' targets take this much, so that it fits in a frame.
 const TARGETS_BYTES: usize = 256 << 10;
+/// Each read of the disk is a trip to another thread.
+const READ_BYTES: u64 = 512 << 10;
 
 pub enum Found {
     File(Box<Download>),
@@ -90,7 +92,7 @@ impl Download {
             let chunk = patiently(reading.next()).await?;
             // A log that has only grown is still good to send. A file that was written over is not.
             if reading.left == 0
-                && !fstat(&reading.file).is_ok_and(|now| version::tag(&now) == tag)
+                && !fstat(reading.file.get_ref()).is_ok_and(|now| version::tag(&now) == tag)
                 && !reading.reads_the_same_again(size).await.unwrap_or(false)
             {
                 return Err(Refusal::BrokenOff);
@@ -102,32 +104,33 @@ impl Download {
 }
 
 struct Reading {
-    file: tokio::fs::File,
+    file: BufReader<tokio::fs::File>,
     left: u64,
-    hash: Sha1,
+    hash: XxHash3_128,
 }
 
 impl Reading {
     fn new(file: tokio::fs::File, size: u64) -> Self {
-        Self { file, left: size, hash: Sha1::new() }
+        let file = BufReader::with_capacity(size.min(READ_BYTES) as usize, file);
+        Self { file, left: size, hash: XxHash3_128::new() }
     }
 
     async fn next(&mut self) -> io::Result<Vec<u8>> {
         let mut chunk = vec![0; self.left.min(CHUNK_BYTES as u64) as usize];
         self.file.read_exact(&mut chunk).await?;
-        self.hash.update(&chunk);
+        self.hash.write(&chunk);
         self.left -= chunk.len() as u64;
         Ok(chunk)
     }
 
     async fn reads_the_same_again(&mut self, size: u64) -> io::Result<bool> {
-        let first = self.hash.finalize_reset();
+        let first = std::mem::take(&mut self.hash).finish_128();
         self.file.seek(SeekFrom::Start(0)).await?;
         self.left = size;
         while self.left > 0 {
             self.next().await?;
         }
-        Ok(self.hash.finalize_reset() == first)
+        Ok(self.hash.finish_128() == first)
     }
 }
 

@@ -117,7 +117,10 @@ async fn each_crossing_needs_its_own_approval_from_the_owner_and_is_logged() {
     let reserve = desk.send(&agent, "berthd reserve a; echo $?").await;
     let output =
         desk.finish(&reserve, Decision::Deny).await.payloads("command").pop().unwrap()["output"].take();
-    assert!(output.as_str().unwrap().ends_with("takes no part in reservations.\n4\n"), "{output}");
+    assert!(
+        output.as_str().unwrap().ends_with("takes no part in reservations. (no_arbiter)\n4\n"),
+        "{output}"
+    );
 
     // A mask could hide anything, so only the machine, which shows it all, can allow it. A cancel ends it.
     let hidden = "berthd ask -- sh -c 'A_TOKEN=x;echo${IFS}$$>pid; exec sleep 600'";
