@@ -8,9 +8,13 @@ bench() {
   local chosen=() flags=() json=$target/bench.json parts=$target/bench name
   while (($#)); do
     if [[ $1 == --json ]]; then
-      [[ -n ${2:-} ]] || fail "--json takes a file"
-      json=$(cd "$called_from" && realpath "$2")
+      [[ ${2:--} != -* ]] || fail "--json takes a file"
+      json=$(cd "$called_from" && realpath --canonicalize-missing "$2")
+      [[ -d ${json%/*}/ && ! -d $json ]] || fail "--json takes a file in a directory that exists, not $json"
       shift
+    elif [[ $1 == --help || $1 == -h ]]; then
+      echo "Usage: ./dev bench [--quick] [--json FILE] [NAME...], of: ${benchmarks[*]}"
+      return
     elif [[ $1 == --quick ]]; then
       flags+=("$1")
     elif [[ " ${benchmarks[*]} " == *" $1 "* ]]; then
@@ -35,8 +39,10 @@ bench() {
       # It comes last, so that its cluster takes no time from the others.
       kubernetes) need_bench_cluster ;;
     esac
+    say "building and running $name"
     cargo bench --quiet --workspace --locked --bench bench -- "$name" --json "$parts/$name.json" "${flags[@]}"
-    jq --slurp --compact-output '.[0] + {rows: map(.rows) | add}' "$parts"/*.json >"$json"
+    jq --slurp --compact-output --arg commit "$(git describe --always --dirty 2>/dev/null)" \
+      '.[0] + {$commit, date: (now | todate), rows: map(.rows) | add}' "$parts"/*.json >"$json"
   done
   say "measured on $(jq --raw-output .hardware "$json"); every sample is in $json"
 }

@@ -79,7 +79,8 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.work)?;
         for Measure { what, unit, summary: Summary { p50, p90, p99, max, .. }, samples } in &self.measures {
-            write!(f, "\n  {what:<44} {p50:>9.2} {unit:<5}")?;
+            let label = if samples.len() > 1 { "p50" } else { "" };
+            write!(f, "\n  {what:<44} {label:<3} {p50:>9.2} {unit:<5}")?;
             if samples.len() > 1 {
                 write!(f, " p90 {p90:>8.2}  p99 {p99:>8.2}  max {max:>8.2}  of {}", samples.len())?;
             }
@@ -92,7 +93,7 @@ impl fmt::Display for Row {
                     Bound::AtMost(most) => ("most", most),
                 },
             );
-            write!(f, "\n  {verdict} {what}: {value:.2}, for at {side} {limit:.2}")?;
+            write!(f, "\n  {verdict} {what}: {value:.2} (target: at {side} {limit:.2})")?;
         }
         Ok(())
     }

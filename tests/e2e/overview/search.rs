@@ -155,7 +155,7 @@ async fn a_search_finds_by_each_field_in_any_case_within_the_scope_and_pages() {
 }
 
 #[tokio::test]
-#[ignore = "a measurement, for docs/overview.md"]
+#[ignore = "a measurement, for docs/performance.md"]
 async fn measure_searching_ten_thousand_projects() {
     let turn = tokio::sync::Mutex::new(());
     on_each_database(async |database| {
