@@ -111,7 +111,7 @@ struct Reading {
 
 impl Reading {
     fn new(file: tokio::fs::File, size: u64) -> Self {
-        let file = BufReader::with_capacity(size.min(READ_BYTES) as usize, file);
+        let file = BufReader::with_capacity(size.clamp(1, READ_BYTES) as usize, file);
         Self { file, left: size, hash: XxHash3_128::new() }
     }
 
