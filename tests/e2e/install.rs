@@ -1,6 +1,10 @@
 //! Berth as a user gets it: built by `cargo install` from a git URL, and run away from the checkout.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{
+    env, fs,
+    path::Path,
+    process::{Command, Output},
+};
 
 use berth_harness::{process, server};
 use serde_json::Value;
@@ -58,21 +62,23 @@ fn snapshot() -> String {
 
 /// Cargo takes what it built from one git checkout to be current for any other. Without the
 /// protocol crate's files, it compiles that again, and with it each of Berth's own crates.
+/// Until then, a mix of old crates and new may not even build.
 fn install_afresh(url: &str, root: &Path) {
     let is_compiled = |artifact: &Value| artifact["fresh"] == false;
-    let mut own = install(url, root);
-    if !own.iter().all(is_compiled) {
-        let protocol = own.iter().find(|artifact| artifact["target"]["name"] == "berth_protocol").unwrap();
+    let (mut own, mut output) = install(url, root);
+    let protocol = own.iter().find(|artifact| artifact["target"]["name"] == "berth_protocol");
+    if let Some(protocol) = protocol.filter(|_| !own.iter().all(is_compiled)) {
         for file in protocol["filenames"].as_array().unwrap() {
             fs::remove_file(file.as_str().unwrap()).unwrap();
         }
-        own = install(url, root);
+        (own, output) = install(url, root);
     }
+    assert!(output.status.success(), "cargo install: {}", String::from_utf8_lossy(&output.stderr));
     assert!(!own.is_empty() && own.iter().all(is_compiled), "not built from the snapshot: {own:#?}");
 }
 
-/// Gives Cargo's report on each of Berth's own crates.
-fn install(url: &str, root: &Path) -> Vec<Value> {
+/// Gives Cargo's report on each of Berth's own crates, and how it ended.
+fn install(url: &str, root: &Path) -> (Vec<Value>, Output) {
     // The other tests go on meanwhile, and some of them time things.
     let mut cargo = Command::new("nice");
     cargo.args([env!("CARGO"), "install", "--debug", "--locked", "--git", url, "--root"]).arg(root);
@@ -91,11 +97,12 @@ fn install(url: &str, root: &Path) -> Vec<Value> {
             cargo.env_remove(name);
         }
     }
-    let reports = succeed(cargo.current_dir(root));
-    let reports = reports.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    reports
-        .filter(|report| report["target"]["name"].as_str().is_some_and(|name| name.starts_with("berth")))
-        .collect()
+    let output = cargo.current_dir(root).output().unwrap();
+    let reports =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
+    let own = reports
+        .filter(|report| report["target"]["name"].as_str().is_some_and(|name| name.starts_with("berth")));
+    (own.collect(), output)
 }
 
 fn succeed(command: &mut Command) -> String {

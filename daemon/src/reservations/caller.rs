@@ -9,12 +9,11 @@ use berth_protocol::{
 use tokio::task::spawn_blocking;
 
 use super::{
-    NO_ARBITER, Refusal,
+    Refusal,
     desk::{Ask, Target, Told},
 };
 use crate::{
     agents::acp::paths,
-    paired,
     socket::{Call, Daemon, read_frame},
 };
 
@@ -77,9 +76,6 @@ fn places(directory: &Path, path: &str) -> Result<Vec<String>, Refusal> {
 
 /// Dropping it ends the wait.
 pub async fn call(ask: Ask, waiting: impl Fn(&str)) -> Result<Vec<Reservation>, Refusal> {
-    if paired::is_agent() {
-        return Err(Refusal::new(NO_ARBITER, "A paired machine takes no part in reservations."));
-    }
     let exchange = async {
         let daemon = spawn_blocking(|| Daemon::call(&Call::Reservations { ask })).await??;
         let (mut socket, mut reservations) = (daemon.into_async()?, Vec::new());

@@ -72,6 +72,9 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     };
     let remark = |text: &str| drop(writeln!(io::stderr(), "berthd: {}", printable(text)));
     let outcome = runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        if crate::paired::is_agent() {
+            return Err(Refusal::new(super::NO_ARBITER, "A paired machine takes no part in reservations."));
+        }
         let ask = ask?;
         let (words, is_one) = (caller::wording(&ask), matches!(ask, Ask::Reserve(_)));
         let reservations = caller::call(ask, |detail| remark(&format!("waiting: {detail}"))).await?;

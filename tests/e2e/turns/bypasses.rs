@@ -53,9 +53,19 @@ async fn a_change_that_cannot_be_the_holders_is_on_the_timeline_and_no_other() {
     let by_bob =
         desk.provoke("anns/bobs", async || drop(desk.output(&bob, "date +%N >anns/bobs").await)).await;
     assert_eq!(by_bob["holder"]["name"], "Ann");
-    let of_pat =
-        desk.provoke("pats/bobs", async || drop(desk.output(&bob, "date +%N >pats/bobs").await)).await;
-    assert_eq!([&of_pat["holder"]["name"], &of_pat["writer"]["name"]], ["Pat", "Bob"]);
+    // The writer is unknown if Ann may have been awake too, and a path is told only once.
+    let mut pats = Vec::new();
+    loop {
+        let path = format!("pats/bobs{}", pats.len());
+        let write = async || drop(desk.output(&bob, &format!("date +%N >{path}")).await);
+        let of_pat = desk.provoke(&path, write).await;
+        assert_eq!(of_pat["holder"]["name"], "Pat");
+        pats.push(json!([path]).to_string());
+        if !of_pat["writer"].is_null() || pats.len() == 5 {
+            assert_eq!(of_pat["writer"]["name"], "Bob");
+            break;
+        }
+    }
     let by_exec =
         desk.provoke("anns/exec", async || drop(server.bash(project, "date +%N >anns/exec").await)).await;
     assert_eq!(
@@ -70,7 +80,7 @@ async fn a_change_that_cannot_be_the_holders_is_on_the_timeline_and_no_other() {
     server.client.checkpoint(&project.id, SETTLED).await.unwrap();
     let mut told: Vec<_> = desk.events(KIND, None).await.iter().map(|it| it["paths"].to_string()).collect();
     told.dedup();
-    assert_eq!(told.concat(), r#"["anns/bobs"]["pats/bobs"]["anns/exec"]["anns/own"]"#);
+    assert_eq!(told.concat(), format!(r#"["anns/bobs"]{}["anns/exec"]["anns/own"]"#, pats.concat()));
     let printed = server.cli().args(["events", "scripted"]).output().unwrap();
     assert_says(&String::from_utf8_lossy(&printed.stdout), &[KIND, "Bob changed what Pat holds: pats/bobs"]);
 }
