@@ -32,6 +32,7 @@ impl Presence {
     /// It reads all of `/proc`, so it blocks.
     pub fn look(&self, domains: &Domains) {
         let mut looks = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier_starts = domains.starts();
         let mut processes: HashMap<Party, Vec<Pid>> = HashMap::new();
         for (party, process) in domains.census() {
             processes.entry(party).or_default().push(process);
@@ -47,6 +48,8 @@ impl Presence {
         known.dedup();
         for party in known {
             let mark = marks.get(&party).copied().unwrap_or(Some(0));
+            // What was started during this look may be missing from the census, and still have work to do.
+            let mark = mark.filter(|_| starts.get(&party) == earlier_starts.get(&party));
             let mark = mark.map(|mark| mark.wrapping_add(starts.get(&party).copied().unwrap_or(0)));
             if mark.is_none() || parties.get(&party).is_none_or(|(before, _)| *before != mark) {
                 parties.insert(party, (mark, now));
