@@ -10,17 +10,16 @@ use sha1::{Digest, Sha1};
 /// A commit whose one file has 2 KiB of new text.
 pub fn checkpoint(parent: Option<&CommitId>) -> (CommitId, Vec<u8>) {
     let id = |kind, content: &[u8]| Sha1::digest(objects::with_header(kind, content));
-    let hex =
-        |kind, content: &[u8]| id(kind, content).iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let name = |kind, content: &[u8]| CommitId::from_bytes(id(kind, content).into());
     let blob: Vec<_> = std::iter::repeat_with(|| fastrand::alphanumeric() as u8).take(2048).collect();
     let tree = [&b"100644 notes.txt\0"[..], &id(Kind::Blob, &blob)].concat();
     let parent = parent.map(|parent| format!("parent {parent}\n")).unwrap_or_default();
     let (who, root) =
-        (format!("{AUTHOR} {} +0000", jiff::Timestamp::now().as_second()), hex(Kind::Tree, &tree));
+        (format!("{AUTHOR} {} +0000", jiff::Timestamp::now().as_second()), name(Kind::Tree, &tree));
     let commit =
         format!("tree {root}\n{parent}author {who}\ncommitter {who}\n\nCheckpoint [skip ci]\n").into_bytes();
     let mut pack =
         objects::pack(&[(Kind::Blob, &blob), (Kind::Tree, &tree), (Kind::Commit, &commit)]).unwrap();
     pack.extend(Sha1::digest(&pack));
-    (hex(Kind::Commit, &commit).parse().unwrap(), pack)
+    (name(Kind::Commit, &commit), pack)
 }
