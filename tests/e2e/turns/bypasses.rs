@@ -53,7 +53,7 @@ async fn a_change_that_cannot_be_the_holders_is_on_the_timeline_and_no_other() {
     let by_bob =
         desk.provoke("anns/bobs", async || drop(desk.output(&bob, "date +%N >anns/bobs").await)).await;
     assert_eq!(by_bob["holder"]["name"], "Ann");
-    // The writer is unknown if Ann may have been awake too, and a path is told only once.
+    // Under load the writer is sometimes null, for a cause that is not known. A path is told only once.
     let mut pats = Vec::new();
     loop {
         let path = format!("pats/bobs{}", pats.len());
